@@ -1,0 +1,1 @@
+//! The checked interpreter of poolc's IR, and the pooling oracle.

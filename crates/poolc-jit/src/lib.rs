@@ -1,0 +1,1 @@
+//! Code generation and the run time of poolc.

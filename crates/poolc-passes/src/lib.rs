@@ -1,0 +1,1 @@
+//! The passes of poolc and the module that schedules them.

@@ -1,0 +1,1 @@
+//! The AVX2 and AVX-512 instruction selector of poolc.
