@@ -1,0 +1,82 @@
+//! Borders that hold something: a copy into a padded tensor leaves windows without padding.
+
+use super::chain::{Chain, Reduction, Tensor};
+use super::scalar::tuple;
+use crate::Error;
+use poolc_ir::pool::{Axis, Border, Direction, Divisor, Geometry, Pool, Reduce};
+use poolc_ir::window::{Edge, Fold};
+use poolc_ir::{DType, Formula, Reducer, Span, Taps};
+
+/// The same windows over the padded tensor, or `pool` itself if its border is ignored.
+pub fn padded(pool: &Pool) -> Pool {
+    let mut padded = Pool { border: Border::Ignore, ..pool.clone() };
+    for axis in padded.axes.iter_mut().filter(|_| pool.border != Border::Ignore) {
+        if let Some(Geometry::Slide { before, after, .. }) = &mut axis.window {
+            axis.extent += std::mem::take(before) + std::mem::take(after);
+        }
+    }
+    padded
+}
+
+/// From each cell of the padded tensor to the cell that it copies.
+pub fn taps(pool: &Pool) -> Vec<Taps> {
+    let of_axis = |axis: &Axis| {
+        let span = Span::slide(i64::from(axis.extent > 0), 1, 1, axis.pads().0);
+        match pool.border {
+            Border::Fold(fold) if axis.pads() != (0, 0) => Taps { span, edge: Edge::Fold(fold, axis.extent) },
+            _ => Taps::clipped(span, 0..axis.extent),
+        }
+    };
+    pool.axes.iter().map(of_axis).collect()
+}
+
+/// The tensor that [`padded`] pools.
+pub fn pad(chain: &mut Chain, pool: &Pool, x: &Tensor) -> Result<Tensor, Error> {
+    match pool.border {
+        Border::Ignore => Ok(x.clone()),
+        Border::Constant(fill) => copy(chain, pool, &[x], Formula::param(0, x.dtype), fill),
+        Border::Fold(_) => copy(chain, pool, &[x], Formula::param(0, x.dtype), 0),
+    }
+}
+
+/// The index of the cell that each cell of the padded tensor copies, or the highest integer for a constant.
+pub fn pad_indices(chain: &mut Chain, pool: &Pool, weights: &[i64], dtype: DType) -> Result<Tensor, Error> {
+    copy(chain, pool, &[], tuple(|f| vec![f.position(dtype, weights)]), dtype.highest())
+}
+
+fn copy(chain: &mut Chain, pool: &Pool, sources: &[&Tensor], map: Formula, fill: u64) -> Result<Tensor, Error> {
+    let mut copy = Reduction::new(Reducer::Copy, sources, taps(pool), map);
+    copy.empty[0].1 = fill;
+    let target = chain.temporary(copy.empty[0].0, padded(pool).input_shape())?;
+    chain.reduce_into(copy, &target);
+    Ok(target)
+}
+
+/// Ignores a border that changes no result.
+pub fn simplify(pool: &mut Pool, direction: Direction) {
+    let is_idle = match (pool.border, &mut pool.reduce) {
+        _ if pool.axes.iter().all(|axis| axis.pads() == (0, 0)) => true,
+        (Border::Fold(_), _) if pool.axes.iter().any(|axis| axis.extent == 0) => true,
+        (Border::Constant(0), Reduce::Sum) => !pool.skip_nan,
+        (Border::Constant(0), Reduce::Mean { divisor, .. }) if !pool.skip_nan => {
+            if *divisor == Divisor::Summed {
+                *divisor = Divisor::Padded;
+            }
+            true
+        }
+        (Border::Fold(Fold::Edge | Fold::Reflect | Fold::Symmetric), Reduce::Extreme { .. }) => {
+            direction == Direction::Forward && pool.indices.is_none() && pool.axes.iter().all(mirrors_within_windows)
+        }
+        _ => false,
+    };
+    if is_idle {
+        pool.border = Border::Ignore;
+    }
+}
+
+/// Whether each window already holds the cells that its padding mirrors.
+fn mirrors_within_windows(axis: &Axis) -> bool {
+    let (span, (before, after)) = (axis.span(), axis.pads());
+    let has_overhang = span.limit(&(axis.outputs() - 1).into()).constant > axis.extent + after;
+    (before, after) == (0, 0) || (span.step == 1 && !has_overhang && 2 * before.max(after) < span.most_taps())
+}

@@ -1,0 +1,107 @@
+//! The chain of ops that replaces a pool op, and the tensors that pass along it.
+
+use super::scalar::{Builder, Scalar, single};
+use crate::Error;
+use poolc_ir::pool::Pool;
+use poolc_ir::{DType, Formula, Func, Op, Output, Reducer, Region, Span, Taps, Term, View, Window};
+
+const MAX_TENSOR_BYTES: i64 = 1 << 47;
+
+pub struct Chain<'f> {
+    pub func: &'f mut Func,
+    pub ops: Vec<Op>,
+}
+
+#[derive(Clone)]
+pub struct Tensor {
+    pub view: View,
+    pub dtype: DType,
+    pub shape: Vec<i64>,
+}
+
+/// The first half of a window op: what each cell reduces.
+pub struct Reduction {
+    pub reducer: Reducer,
+    pub empty: Vec<(DType, u64)>,
+    pub term: Term,
+}
+
+impl Tensor {
+    /// Its element, as a formula's `n`th parameter.
+    pub fn param<'f>(&self, f: &'f Builder, n: usize) -> Scalar<'f> {
+        f.param(n, self.dtype)
+    }
+}
+
+impl Reduction {
+    pub fn new(reducer: Reducer, sources: &[&Tensor], taps: Vec<Taps>, map: Formula) -> Self {
+        let dtypes: Vec<_> = map.results.iter().map(|&result| map.dtype_of(result)).collect();
+        Self { reducer, empty: reducer.identity(&dtypes), term: Term { sources: views(sources), taps, map } }
+    }
+
+    /// Over the windows of `pool`, whose border must be ignored.
+    pub fn of_windows(reducer: Reducer, sources: &[&Tensor], pool: &Pool, map: Formula) -> Self {
+        let taps = pool.axes.iter().map(|axis| clip(axis.span(), axis.extent, axis.outputs())).collect();
+        Self::new(reducer, sources, taps, map)
+    }
+
+    /// Each cell maps the cell of `source` with its own coordinates.
+    pub fn of_cells(source: &Tensor, map: Formula) -> Self {
+        let taps = source.shape.iter().map(|&extent| Taps::clipped(Span::SAME, 0..extent)).collect();
+        Self::new(Reducer::Copy, &[source], taps, map)
+    }
+}
+
+impl Chain<'_> {
+    pub fn temporary(&mut self, dtype: DType, shape: Vec<i64>) -> Result<Tensor, Error> {
+        let region = Region::whole(shape);
+        if region.cells() > MAX_TENSOR_BYTES / dtype.bytes() as i64 {
+            let shape = region.size;
+            return Err(Error::Limit(format!("a padded tensor of shape {shape:?} is past the limit of 2^47 bytes")));
+        }
+        let view = View::dense(self.func.add_scratch(dtype, region.cells()), &region);
+        Ok(Tensor { view, dtype, shape: region.size })
+    }
+
+    /// Appends a window op. Its outputs have one shape, and each comes with its finish.
+    pub fn reduce(&mut self, reduction: Reduction, extras: &[&Tensor], outputs: Vec<(&Tensor, Formula)>) {
+        let Reduction { reducer, empty, term } = reduction;
+        let has_taps = term.taps.iter().all(|taps| taps.span.most_taps() > 0);
+        self.ops.push(Op::Window(Box::new(Window {
+            region: Region::whole(outputs[0].0.shape.clone()),
+            reducer,
+            empty,
+            terms: has_taps.then_some(term).into_iter().collect(),
+            extras: views(extras),
+            outputs: outputs.into_iter().map(|(to, finish)| Output { view: to.view.clone(), finish }).collect(),
+            lanes: None,
+        })));
+    }
+
+    /// Appends a window op that stores its one component in `target`, converted to its type.
+    pub fn reduce_into(&mut self, reduction: Reduction, target: &Tensor) {
+        let finish = single(|f| f.param(0, reduction.empty[0].0).to(target.dtype));
+        self.reduce(reduction, &[], vec![(target, finish)]);
+    }
+
+    pub fn fill_with_zeros(&mut self, target: &Tensor) {
+        let no_taps = vec![Taps::clipped(Span::slide(0, 1, 1, 0), 0..0)];
+        self.reduce_into(Reduction::new(Reducer::Copy, &[], no_taps, Formula::param(0, target.dtype)), target);
+    }
+}
+
+/// The taps of `targets` cells within a source of that extent. A slide loses the taps that exist for no target.
+pub fn clip(span: Span, extent: i64, targets: i64) -> Taps {
+    if span.divisor > 1 {
+        return Taps::clipped(span, 0..extent);
+    }
+    let first = Taps::clipped(span, 0..extent).numbers(&(targets - 1).into()).start.constant;
+    let limit = Taps::clipped(span, 0..extent).numbers(&0.into()).end.constant;
+    let kernel = if extent == 0 { 0 } else { (limit - first).max(0) };
+    let dilation = if kernel > 1 { span.step } else { 1 };
+    Taps::clipped(Span::slide(kernel, span.scale, dilation, -span.start - first * span.step), 0..extent)
+}
+
+fn views(tensors: &[&Tensor]) -> Vec<View> {
+    tensors.iter().map(|tensor| tensor.view.clone()).collect()
+}

@@ -1,0 +1,99 @@
+//! How many cells a window has: the divisor of a mean, forward and backward, and the test for an empty window.
+
+use super::scalar::{Builder, Scalar};
+use poolc_ir::pool::{Axis, Divisor, Pool};
+use poolc_ir::{DType, Expr, Taps};
+use std::ops::Range;
+
+/// A number for each output cell: a constant times the tap counts of some axes.
+pub struct Count {
+    fixed: f64,
+    varying: Vec<Factor>,
+    /// No cell's count is larger in magnitude.
+    pub most: f64,
+}
+
+struct Factor {
+    axis: usize,
+    taps: Taps,
+    may_be_zero: bool,
+}
+
+impl Count {
+    /// The taps that meet data.
+    pub fn real(pool: &Pool) -> Self {
+        Self::within(pool, |axis| 0..axis.extent)
+    }
+
+    /// The divisor of a window without skipped NaNs.
+    pub fn divisor(pool: &Pool, divisor: Divisor) -> Self {
+        match divisor {
+            Divisor::Summed => Self::real(pool),
+            Divisor::Padded => Self::within(pool, |axis| -axis.pads().0..axis.extent + axis.pads().1),
+            Divisor::Constant(fixed) => Self { fixed, varying: vec![], most: fixed.abs() },
+        }
+    }
+
+    fn within(pool: &Pool, cells: impl Fn(&Axis) -> Range<i64>) -> Self {
+        let mut count = Self { fixed: 1.0, varying: vec![], most: 1.0 };
+        for (n, axis) in pool.axes.iter().enumerate() {
+            let (span, cells) = (axis.span(), cells(axis));
+            let length = cells.end - cells.start;
+            let taps = Taps::clipped(span, cells);
+            let [first, last] = [0, axis.outputs() - 1].map(|output| taps.count(&output.into()).constant);
+            let is_full = span.divisor == 1 && first.min(last) == span.most_taps();
+            if is_full || axis.outputs() == 1 {
+                count.fixed *= first as f64;
+                count.most *= first as f64;
+            } else {
+                // Between two windows that meet the cells, only one that steps right over them misses them.
+                let may_be_zero = first.min(last) == 0 || span.step > length;
+                count.varying.push(Factor { axis: n, taps, may_be_zero });
+                count.most *= span.most_taps().min((length + span.step - 1) / span.step) as f64;
+            }
+        }
+        count
+    }
+
+    /// The count, if every cell has the same.
+    pub fn constant(&self) -> Option<f64> {
+        (self.varying.is_empty() || self.fixed == 0.0).then_some(self.fixed)
+    }
+
+    pub fn may_be_zero(&self) -> bool {
+        self.fixed == 0.0 || self.varying.iter().any(|factor| factor.may_be_zero)
+    }
+
+    pub fn value<'f>(&self, f: &'f Builder, dtype: DType) -> Scalar<'f> {
+        product(f, dtype, self.fixed, self.varying.iter().map(|factor| factor.count(f, dtype)))
+    }
+
+    /// `scale / count`, and NaN for a constant 0. Each axis has its own division, which leaves the inner loops.
+    pub fn reciprocal<'f>(&self, f: &'f Builder, dtype: DType, scale: f64) -> Scalar<'f> {
+        let fixed = if self.fixed == 0.0 { f64::NAN } else { scale / self.fixed };
+        product(f, dtype, fixed, self.varying.iter().map(|factor| f.number(dtype, 1.0) / factor.count(f, dtype)))
+    }
+
+    /// `value`, or `empty` where the count is 0.
+    pub fn unless_zero<'f>(&self, value: Scalar<'f>, empty: impl FnOnce() -> Scalar<'f>) -> Scalar<'f> {
+        if self.fixed == 0.0 {
+            return empty();
+        }
+        let dtype = if value.dtype.bytes() == 8 || self.most > i32::MAX.into() { DType::I64 } else { DType::I32 };
+        let hollow = self.varying.iter().filter(|factor| factor.may_be_zero);
+        let is_zero = hollow.map(|factor| factor.count(value.builder, dtype).equals(0)).reduce(|a, b| a | b);
+        is_zero.map_or(value, |is_zero| value.unless(is_zero, empty()))
+    }
+}
+
+impl Factor {
+    fn count<'f>(&self, f: &'f Builder, dtype: DType) -> Scalar<'f> {
+        f.node(dtype, Expr::Count(self.axis, Box::new(self.taps.clone())))
+    }
+}
+
+/// Outer axes come first, so that the partial products are invariant in the inner loops.
+fn product<'f>(f: &'f Builder, dtype: DType, fixed: f64, factors: impl Iterator<Item = Scalar<'f>>) -> Scalar<'f> {
+    let first = (fixed != 1.0).then(|| f.number(dtype, fixed));
+    first.into_iter().chain(factors).reduce(|product, factor| product * factor).unwrap_or_else(|| f.number(dtype, 1.0))
+}

@@ -1,0 +1,154 @@
+//! Maxima and minima, with and without their positions.
+
+use super::chain::{Chain, Reduction, Tensor};
+use super::count::Count;
+use super::float::through_abs;
+use super::scalar::{Scalar, arithmetic_type, fraction_bits, single, tuple};
+use super::{border, scatter};
+use crate::Error;
+use poolc_ir::DType::{self, *};
+use poolc_ir::pool::{Border, Pool};
+use poolc_ir::{Formula, Reducer};
+
+/// The fields of `Reduce::Extreme`, and the pool that has them.
+#[derive(Clone, Copy)]
+pub struct Extreme<'p> {
+    pub pool: &'p Pool,
+    pub largest: bool,
+    pub abs: bool,
+    pub empty: u64,
+}
+
+/// Where the winners' positions go, and how they are counted.
+pub struct Winners<'a> {
+    pub target: &'a Tensor,
+    pub weights: &'a [i64],
+    /// The weights of the index that a window without data gives, if that is not -1.
+    pub origin: Option<&'a [i64]>,
+}
+
+impl Extreme<'_> {
+    pub fn values(self, chain: &mut Chain, x: &Tensor, y: &Tensor) -> Result<(), Error> {
+        let (x, windows) = (border::pad(chain, self.pool, x)?, border::padded(self.pool));
+        let is_half = matches!(x.dtype, F16 | Bf16);
+        let lane = if is_half { I16 } else { x.dtype };
+        let reducer = match self.skips_nan() && !is_half {
+            true => self.either(Reducer::MaxNumber, Reducer::MinNumber),
+            false => self.either(Reducer::Max, Reducer::Min),
+        };
+        let map = single(|f| {
+            let value = self.magnitude(x.param(f, 0).cast(lane));
+            match is_half {
+                true if self.abs => value + self.key_offset(),
+                true => flip_negatives(value) + self.key_offset(),
+                false => value,
+            }
+        });
+        let finish = single(|f| {
+            let value = f.param(0, lane);
+            let value = if is_half { flip_negatives(value - self.key_offset()) } else { value };
+            self.unless_empty(&windows, value, x.dtype, self.empty).cast(y.dtype)
+        });
+        chain.reduce(Reduction::of_windows(reducer, &[&x], &windows, map), &[], vec![(y, finish)]);
+        Ok(())
+    }
+
+    /// Finds the winners, and stores their values too if there is a `y`.
+    pub fn winners(self, chain: &mut Chain, x: &Tensor, y: Option<&Tensor>, winners: Winners) -> Result<(), Error> {
+        let (lane, index) = self.lanes(winners.weights);
+        let (x, windows) = (border::pad(chain, self.pool, x)?, border::padded(self.pool));
+        let has_border = self.pool.border != Border::Ignore;
+        let copied = has_border.then(|| border::pad_indices(chain, self.pool, winners.weights, index)).transpose()?;
+        let map = tuple(|f| {
+            let value = self.magnitude(x.param(f, 0).to(lane));
+            let position = if has_border { f.param(1, index) } else { f.position(index, winners.weights) };
+            vec![value, if self.skips_nan() { position | value.is_nan() } else { position }]
+        });
+        let reducer = match self.skips_nan() {
+            true => self.either(Reducer::ArgMaxNumber, Reducer::ArgMinNumber),
+            false => self.either(Reducer::ArgMax, Reducer::ArgMin),
+        };
+        let position = single(|f| {
+            let mut position = f.param(1, index);
+            if let Border::Constant(_) = self.pool.border {
+                position = position | position.equals(f.bits(index, index.highest()));
+            }
+            if let Some(origin) = winners.origin {
+                position = Count::real(&windows).unless_zero(position, || f.position(index, origin));
+            }
+            position.to(winners.target.dtype)
+        });
+        let outputs = y.map(|y| (y, self.narrowed(&windows, lane))).into_iter().chain([(winners.target, position)]);
+        let sources: Vec<_> = [&x].into_iter().chain(&copied).collect();
+        chain.reduce(Reduction::of_windows(reducer, &sources, &windows, map), &[], outputs.collect());
+        Ok(())
+    }
+
+    /// Each window's gradient goes to its winner.
+    pub fn backward(self, chain: &mut Chain, dy: &Tensor, x: &Tensor, dx: &Tensor) -> Result<(), Error> {
+        let (offsets, weights) = (chain.temporary(I64, dy.shape.clone())?, self.pool.plane_weights());
+        let y = self.abs.then(|| chain.temporary(x.dtype, dy.shape.clone())).transpose()?;
+        self.winners(chain, x, y.as_ref(), Winners { target: &offsets, weights: &weights, origin: None })?;
+        let Some(y) = y else { return scatter::add(chain, self.pool, &offsets, dy, dx) };
+
+        // A NaN that wins gets a gradient of NaN, and one that loses gets 0. Only `y` tells them apart.
+        let work = arithmetic_type(dy.dtype);
+        let (shares, totals) = (chain.temporary(work, dy.shape.clone())?, chain.temporary(work, dx.shape.clone())?);
+        let share = single(|f| dy.param(f, 0).to(work).unless(y.param(f, 1).to(work).is_nan(), f64::NAN));
+        chain.reduce(Reduction::of_cells(dy, Formula::param(0, dy.dtype)), &[&y], vec![(&shares, share)]);
+        scatter::add(chain, self.pool, &offsets, &shares, &totals)?;
+        let gradient = single(|f| through_abs(f.param(0, work), x.param(f, 1).to(work)).to(dx.dtype));
+        chain.reduce(Reduction::of_cells(&totals, Formula::param(0, work)), &[x], vec![(dx, gradient)]);
+        Ok(())
+    }
+
+    /// The types of a value and its index, which have one width. The highest index is kept for a constant border.
+    fn lanes(self, weights: &[i64]) -> (DType, DType) {
+        let last: i64 = self.pool.axes.iter().zip(weights).map(|(axis, weight)| (axis.extent - 1) * weight).sum();
+        let dtype = arithmetic_type(self.pool.dtype);
+        let (float, int) = if dtype.bytes() == 8 || last >= i32::MAX.into() { (F64, I64) } else { (F32, I32) };
+        (if dtype.is_float() { float } else { int }, int)
+    }
+
+    /// From a value in a lane of [`Self::lanes`] to the result.
+    fn narrowed(self, windows: &Pool, lane: DType) -> Formula {
+        let dtype = self.pool.dtype.storage();
+        let empty = match dtype.is_float() {
+            true => lane.encode_float(dtype.decode_float(self.empty)),
+            false => lane.encode_int(dtype.decode_int(self.empty)),
+        };
+        single(|f| self.unless_empty(windows, f.param(0, lane), lane, empty).to(dtype))
+    }
+
+    /// Gives `empty` to windows without data, unless the reducer's identity already does. Both are bits of `dtype`.
+    fn unless_empty<'f>(self, windows: &Pool, value: Scalar<'f>, dtype: DType, empty: u64) -> Scalar<'f> {
+        match !self.skips_nan() && empty == self.either(dtype.lowest(), dtype.highest()) {
+            true => value,
+            false => Count::real(windows).unless_zero(value, || value.builder.bits(value.dtype, empty)),
+        }
+    }
+
+    /// In the order of [`flip_negatives`], NaNs lie beyond both infinities. Adding this wraps one end's round to the
+    /// other, so that they all win, or all lose when they are skipped.
+    fn key_offset(self) -> i64 {
+        let nans = (1 << fraction_bits(self.pool.dtype)) - 1;
+        if self.largest == self.skips_nan() { nans } else { -nans }
+    }
+
+    fn magnitude(self, value: Scalar<'_>) -> Scalar<'_> {
+        if self.abs { value.abs() } else { value }
+    }
+
+    fn skips_nan(self) -> bool {
+        self.pool.skip_nan && self.pool.dtype.is_float()
+    }
+
+    fn either<T>(self, of_maximum: T, of_minimum: T) -> T {
+        if self.largest { of_maximum } else { of_minimum }
+    }
+}
+
+/// Between the bits of a half and an `i16` that orders as the half does. It is its own inverse.
+fn flip_negatives(bits: Scalar<'_>) -> Scalar<'_> {
+    bits ^ (bits.sign() >> 1)
+}

@@ -1,0 +1,173 @@
+//! Sums, means and norms of floats, and their gradients. All are `(scale * sum(x^p) / divisor)^(1/p)`.
+
+use super::chain::{Chain, Reduction, Tensor};
+use super::count::Count;
+use super::scalar::{Builder, Scalar, arithmetic_type, single, tuple};
+use super::{border, power, scatter, transpose};
+use crate::Error;
+use poolc_ir::pool::{Border, Divisor, Pool};
+use poolc_ir::{DType, Reducer};
+use std::ops::RangeInclusive;
+
+/// A larger power overflows an `f32` on ordinary data, and the root of a smaller one magnifies rounding errors.
+const F32_POWERS: RangeInclusive<f64> = 0.5..=4.0;
+
+pub struct Total<'p> {
+    pool: &'p Pool,
+    /// The same windows once a border is in place.
+    windows: Pool,
+    /// The type of all arithmetic.
+    work: DType,
+    divisor: Divisor,
+    scale: f64,
+    norm: Option<Norm>,
+}
+
+#[derive(Clone, Copy)]
+pub struct Norm {
+    pub p: f64,
+    pub abs: bool,
+}
+
+impl<'p> Total<'p> {
+    pub fn new(pool: &'p Pool, divisor: Divisor, scale: f64, norm: Option<Norm>) -> Self {
+        let work = if norm.is_none_or(|norm| F32_POWERS.contains(&norm.p)) { pool.dtype } else { DType::F64 };
+        Self { pool, windows: border::padded(pool), work: arithmetic_type(work), divisor, scale, norm }
+    }
+
+    pub fn forward(&self, chain: &mut Chain, x: &Tensor, y: &Tensor) -> Result<(), Error> {
+        let x = border::pad(chain, self.pool, x)?;
+        let finish = single(|f| {
+            let mean = f.param(0, self.work).scaled(self.factor(f));
+            let value = self.norm.map_or(mean, |norm| self.root(mean, norm, 1.0 / norm.p));
+            if !self.pool.skip_nan {
+                return value.to(y.dtype);
+            }
+            let of_only_nans = value.unless(f.param(1, self.work).equals(0.0), f64::NAN);
+            Count::real(&self.windows).unless_zero(of_only_nans, || value).to(y.dtype)
+        });
+        chain.reduce(self.sums(&x), &[], vec![(y, finish)]);
+        Ok(())
+    }
+
+    /// Each window has a weight, and a cell's gradient is its own slope times the weights of the windows that hold it.
+    /// There is an `x` unless the op is linear.
+    pub fn backward(&self, chain: &mut Chain, dy: &Tensor, x: Option<&Tensor>, dx: &Tensor) -> Result<(), Error> {
+        let count = Count::divisor(&self.windows, self.divisor);
+        if count.constant() == Some(0.0) {
+            chain.fill_with_zeros(dx);
+            return Ok(());
+        }
+        let weighs_x = self.norm.is_some() || self.counts_nans();
+        let folds = matches!(self.pool.border, Border::Fold(_));
+        let padded = x.filter(|_| weighs_x || folds).map(|x| border::pad(chain, self.pool, x)).transpose()?;
+        let weights = match padded.as_ref().filter(|_| weighs_x) {
+            Some(x) => self.weights(chain, dy, x)?,
+            None => dy.clone(),
+        };
+
+        // A fold's padding has a gradient, which goes to the cells that it copies. A constant's is never computed.
+        let (windows, x) = if folds { (&self.windows, padded.as_ref()) } else { (self.pool, x) };
+        let counts_windows = self.norm.is_some() && transpose::misses_cells(windows);
+        let scales_taps = !weighs_x && count.constant().is_none();
+        let map = tuple(|f| {
+            let weight = weights.param(f, 0).to(self.work);
+            let weight = if scales_taps { weight * count.reciprocal(f, self.work, self.scale) } else { weight };
+            [weight].into_iter().chain(counts_windows.then(|| weight.like(1.0))).collect()
+        });
+        let gather = transpose::gather(chain, windows, &weights, map)?;
+
+        let target = if folds { chain.temporary(self.work, windows.input_shape())? } else { dx.clone() };
+        let finish = single(|f| {
+            let mut gradient = f.param(0, self.work);
+            if !weighs_x && !scales_taps {
+                gradient = gradient.scaled(count.reciprocal(f, self.work, self.scale));
+            }
+            if let Some(x) = x {
+                gradient = self.through_term(gradient, x.param(f, gather.empty.len()).to(self.work));
+            }
+            if counts_windows {
+                gradient = gradient.unless(f.param(1, self.work).equals(0.0), 0.0);
+            }
+            gradient.to(target.dtype)
+        });
+        chain.reduce(gather, x.as_slice(), vec![(&target, finish)]);
+        if folds {
+            let sources = border::pad_indices(chain, self.pool, &self.pool.plane_weights(), DType::I64)?;
+            scatter::add(chain, self.pool, &sources, &target, dx)?;
+        }
+        Ok(())
+    }
+
+    /// The sum of each window's terms, and how many there are if NaNs are skipped.
+    fn sums(&self, x: &Tensor) -> Reduction {
+        let map = tuple(|f| {
+            let value = x.param(f, 0).to(self.work);
+            let term = match self.norm {
+                Some(Norm { p, abs: true }) => power::absolute(value, p),
+                Some(Norm { p, abs: false }) => power::signed(value, p),
+                None => value,
+            };
+            match self.pool.skip_nan {
+                true => [term, term.like(1.0)].map(|part| part.unless(value.is_nan(), 0.0)).into(),
+                false => vec![term],
+            }
+        });
+        Reduction::of_windows(Reducer::Sum, &[x], &self.windows, map)
+    }
+
+    fn counts_nans(&self) -> bool {
+        self.pool.skip_nan && !matches!(self.divisor, Divisor::Constant(_))
+    }
+
+    /// `scale / divisor`, in a finish of [`Self::sums`].
+    fn factor<'f>(&self, f: &'f Builder) -> Scalar<'f> {
+        let count = Count::divisor(&self.windows, self.divisor);
+        if !self.counts_nans() {
+            return count.reciprocal(f, self.work, self.scale);
+        }
+        let mut divisor = f.param(1, self.work);
+        if self.divisor == Divisor::Padded {
+            divisor = divisor + (count.value(f, self.work) - Count::real(&self.windows).value(f, self.work));
+        }
+        divisor.like(self.scale) / divisor
+    }
+
+    fn root<'f>(&self, mean: Scalar<'f>, norm: Norm, exponent: f64) -> Scalar<'f> {
+        let has_negative_factor = self.scale < 0.0 || matches!(self.divisor, Divisor::Constant(d) if d < 0.0);
+        match (norm.abs || norm.p % 2.0 == 0.0) && !has_negative_factor {
+            true => power::unsigned(mean, exponent),
+            false => power::signed(mean, exponent),
+        }
+    }
+
+    /// `dy * scale / divisor * y^(1-p)`, and 0 where a norm is 0.
+    fn weights(&self, chain: &mut Chain, dy: &Tensor, x: &Tensor) -> Result<Tensor, Error> {
+        let (sums, weights) = (self.sums(x), chain.temporary(self.work, dy.shape.clone())?);
+        let finish = single(|f| {
+            let weight = dy.param(f, sums.empty.len()).to(self.work).scaled(self.factor(f));
+            let Some(norm) = self.norm else { return weight };
+            let mean = f.param(0, self.work).scaled(self.factor(f));
+            let is_zero = if norm.p > 0.0 { mean.equals(0.0) } else { mean.abs().equals(f64::INFINITY) };
+            weight.scaled(self.root(mean, norm, 1.0 / norm.p - 1.0)).unless(is_zero, 0.0)
+        });
+        chain.reduce(sums, &[dy], vec![(&weights, finish)]);
+        Ok(weights)
+    }
+
+    /// From the gradient of a cell's term, over `p`, to that of the cell.
+    fn through_term<'f>(&self, gradient: Scalar<'f>, x: Scalar<'f>) -> Scalar<'f> {
+        let gradient = match self.norm {
+            None | Some(Norm { p: 1.0, abs: false }) => gradient,
+            Some(Norm { p: 1.0, abs: true }) => through_abs(gradient, x).unless(x.is_nan(), x),
+            Some(Norm { p, abs }) if abs && p % 2.0 != 0.0 => through_abs(gradient * power::absolute(x, p - 1.0), x),
+            Some(Norm { p, .. }) => (gradient * power::signed(x, p - 1.0)).unless(x.equals(0.0), 0.0),
+        };
+        if self.pool.skip_nan { gradient.unless(x.is_nan(), 0.0) } else { gradient }
+    }
+}
+
+/// From the gradient of `abs(x)` to that of `x`.
+pub fn through_abs<'f>(gradient: Scalar<'f>, x: Scalar<'f>) -> Scalar<'f> {
+    (gradient ^ (x & -0.0)).unless(x.equals(0.0), 0.0)
+}

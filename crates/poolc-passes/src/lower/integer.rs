@@ -1,0 +1,181 @@
+//! Exact sums and means of integers, in the narrowest arithmetic that the bounds allow.
+
+use super::chain::{Chain, Reduction, Tensor};
+use super::count::Count;
+use super::scalar::{Builder, Scalar, fraction_bits, single, tuple};
+use crate::Error;
+use poolc_ir::DType::{self, *};
+use poolc_ir::pool::{Divisor, Pool};
+use poolc_ir::{Binary, Reducer, Unary};
+
+/// An `i64` is summed as two limbs of this width.
+const LIMB_BITS: u32 = 32;
+const MAX_TAPS: f64 = (1u64 << 31) as f64;
+const MAX_DIVISOR: f64 = (1u64 << 53) as f64;
+
+/// The border of `pool` must be ignored, here and in [`mean`].
+pub fn sum(chain: &mut Chain, pool: &Pool, x: &Tensor, y: &Tensor) {
+    let accumulator = accumulator(pool, 0.0, &[U8, I16, U16, I32]).unwrap_or(I64);
+    let map = single(|f| x.param(f, 0).to(accumulator));
+    chain.reduce_into(Reduction::of_windows(Reducer::Sum, &[x], pool, map), y);
+}
+
+pub fn mean(
+    chain: &mut Chain,
+    pool: &Pool,
+    divisor: Divisor,
+    truncate: bool,
+    x: &Tensor,
+    y: &Tensor,
+) -> Result<(), Error> {
+    let (taps, count) = (Count::real(pool).most, Count::divisor(pool, divisor));
+    if count.most >= MAX_DIVISOR {
+        return Err(Error::Limit(format!("an integer average's divisor of {} is past the limit of 2^53", count.most)));
+    }
+    if count.most == 0.0 {
+        chain.fill_with_zeros(y);
+        return Ok(());
+    }
+    // Rounding by a shift adds half the divisor first.
+    let accumulator = accumulator(pool, count.most / 2.0, &[I16, U16, I32, I64]).filter(|_| pool.dtype != I64);
+    if accumulator.is_none() && taps >= MAX_TAPS {
+        let dtype = pool.dtype;
+        return Err(Error::Limit(format!("an {dtype} average of {taps} cells is past the limit of 2^31")));
+    }
+    let saturates = matches!(divisor, Divisor::Constant(constant) if constant < taps);
+    let mean = Mean { dtype: pool.dtype, taps, count, truncate, saturates };
+    let map = tuple(|f| match accumulator {
+        Some(accumulator) => vec![x.param(f, 0).to(accumulator)],
+        None => limbs(x.param(f, 0)).into(),
+    });
+    let finish = single(|f| match accumulator {
+        Some(accumulator) => mean.of_sum(f.param(0, accumulator)).to(y.dtype),
+        None => mean.by_division(f.param(0, I64), Some(f.param(1, I64))).to(y.dtype),
+    });
+    chain.reduce(Reduction::of_windows(Reducer::Sum, &[x], pool, map), &[], vec![(y, finish)]);
+    Ok(())
+}
+
+/// The first candidate that holds any window's sum plus `headroom`.
+fn accumulator(pool: &Pool, headroom: f64, candidates: &[DType]) -> Option<DType> {
+    let (taps, (least, greatest)) = (Count::real(pool).most.max(1.0) as i128, range(pool.dtype));
+    let holds = |candidate: &DType| {
+        let (floor, ceiling) = range(*candidate);
+        taps.saturating_mul(least.into()) >= floor.into()
+            && taps.saturating_mul(greatest.into()) <= i128::from(ceiling) - headroom as i128
+    };
+    candidates.iter().copied().find(holds)
+}
+
+fn range(dtype: DType) -> (i64, i64) {
+    (dtype.decode_int(dtype.lowest()), dtype.decode_int(dtype.highest()))
+}
+
+/// The signed high limb and the unsigned low limb.
+fn limbs(value: Scalar<'_>) -> [Scalar<'_>; 2] {
+    [value.unary(Unary::ShiftRightSigned(LIMB_BITS as u8)), value & ((1i64 << LIMB_BITS) - 1)]
+}
+
+/// Negates `value` where `mask` is set.
+fn negate_where<'f>(mask: Scalar<'f>, value: Scalar<'f>) -> Scalar<'f> {
+    (value ^ mask) - mask
+}
+
+/// The last step of a mean. Its results may be wider than `dtype`, and are right once they wrap to it.
+struct Mean {
+    dtype: DType,
+    /// No window sums more values.
+    taps: f64,
+    count: Count,
+    truncate: bool,
+    /// Whether a quotient can leave the range of `dtype`.
+    saturates: bool,
+}
+
+impl Mean {
+    fn of_sum<'f>(&self, sum: Scalar<'f>) -> Scalar<'f> {
+        let bits = 8 * self.dtype.bytes() as i32;
+        let is_exact_in = |float| self.count.most <= 2f64.powi(fraction_bits(float) as i32 - 2 - bits);
+        let power_of_two = self.count.constant().map(|count| count as u64).filter(|count| count.is_power_of_two());
+        match power_of_two {
+            Some(1) if !self.saturates => sum,
+            _ if self.truncate => self.by_division(sum.to(I64), None),
+            Some(divisor) if !self.saturates => Self::by_shift(sum, divisor.ilog2()),
+            _ if sum.dtype != I64 => match [F32, F64].into_iter().find(|&float| is_exact_in(float)) {
+                Some(float) => self.by_reciprocal(sum.to(float)),
+                None => self.by_division(sum.to(I64), None),
+            },
+            _ if is_exact_in(F64) && self.taps <= 2f64.powi(51 - bits) => {
+                // An integer below 2^51, added to the bits of this number, adds itself to its value.
+                let base = 1.5 * 2f64.powi(52);
+                self.by_reciprocal((sum + base.to_bits() as i64).cast(F64) - base)
+            }
+            _ => self.by_division(sum, None),
+        }
+    }
+
+    fn by_shift(sum: Scalar<'_>, by: u32) -> Scalar<'_> {
+        let rounded = sum + ((1i64 << (by - 1)) - 1) + ((sum >> by) & 1);
+        if sum.dtype.is_unsigned() { rounded >> by } else { rounded.unary(Unary::ShiftRightSigned(by as u8)) }
+    }
+
+    /// With `b` bits in `dtype` and `f` in the float's fraction, the product is within `2^(b-f)` of the quotient.
+    /// Adding `3 * 2^b` rounds it to a multiple of twice that, so a tie becomes exact again, while a divisor of at most
+    /// `2^(f-2-b)` keeps every other quotient off the ties.
+    fn by_reciprocal<'f>(&self, sum: Scalar<'f>) -> Scalar<'f> {
+        let mut quotient = sum * (sum.like(1.0) / self.divisor(sum.builder, sum.dtype));
+        if self.saturates {
+            let (least, greatest) = range(self.dtype);
+            quotient = quotient.clamp(least, greatest);
+        }
+        if self.count.constant().is_some_and(|divisor| divisor % 2.0 != 0.0) {
+            return quotient.to(I32);
+        }
+        let snap = 3.0 * 2f64.powi(8 * self.dtype.bytes() as i32);
+        // Narrowing drops the constant, but it must not overflow the `i32` on the way.
+        if self.dtype == I32 { quotient + snap - snap } else { quotient + snap }.to(I32)
+    }
+
+    /// Long division of `high`, or of two limbs, in digits short enough to follow a remainder in an `i64`.
+    fn by_division<'f>(&self, high: Scalar<'f>, low: Option<Scalar<'f>>) -> Scalar<'f> {
+        let mut divisor = self.divisor(high.builder, I64);
+        let mut is_negative = low.map_or(high, |low| high + limbs(low)[0]).sign();
+        let low = low.map(|low| limbs(negate_where(is_negative, low)));
+        let high = negate_where(is_negative, high);
+        let high = low.map_or(high, |[carry, _]| high + carry);
+        if let Some(constant) = self.count.constant().filter(|&constant| constant < 0.0) {
+            (divisor, is_negative) = (divisor.like(-constant), is_negative ^ -1);
+        }
+
+        let leading = high / divisor;
+        let (mut quotient, mut rest) = (leading, high - leading * divisor);
+        if let Some([_, low]) = low {
+            let width = (61 - (self.count.most as u64).ilog2()).min(LIMB_BITS);
+            let width = 1 << width.ilog2();
+            for shift in (0..LIMB_BITS).step_by(width as usize).rev() {
+                let part = (rest << width) | ((low >> shift) & ((1i64 << width) - 1));
+                let digit = part / divisor;
+                (quotient, rest) = ((quotient << width) | digit, part - digit * divisor);
+            }
+        }
+        if !self.truncate {
+            quotient = quotient - (rest + rest + (quotient & 1)).exceeds(divisor);
+        }
+
+        let (mean, (least, greatest)) = (negate_where(is_negative, quotient), range(self.dtype));
+        match (self.saturates, low) {
+            (false, _) => mean,
+            (true, None) => mean.clamp(least, greatest),
+            (true, Some(_)) => {
+                let overflows = leading.exceeds(greatest >> LIMB_BITS) | quotient.sign();
+                mean.unless(overflows, is_negative ^ greatest)
+            }
+        }
+    }
+
+    /// A window whose count is 0 sums to 0, so any divisor gives its mean.
+    fn divisor<'f>(&self, f: &'f Builder, dtype: DType) -> Scalar<'f> {
+        let count = self.count.value(f, dtype);
+        if self.count.may_be_zero() { count.binary(Binary::Max, 1) } else { count }
+    }
+}

@@ -1,0 +1,107 @@
+//! `x^p` for a constant `p`, with the special cases of C's `pow`, in arithmetic that every vector unit has.
+
+use super::scalar::{Scalar, fraction_bits};
+use poolc_ir::{DType, Unary};
+use std::f64::consts::{FRAC_1_SQRT_2, LN_2};
+
+/// Up to here, products and square roots are cheaper than a logarithm and an exponential.
+const LARGEST_PRODUCT: f64 = 64.0;
+/// Any larger power of a finite `f64` is 0, 1 or infinite.
+const LARGEST_POWER: f64 = 1e20;
+
+/// `x^p`.
+pub fn signed(x: Scalar<'_>, p: f64) -> Scalar<'_> {
+    if p.fract() != 0.0 {
+        unsigned(x.abs(), p).unless(x.is_below(0.0) & x.exceeds(f64::NEG_INFINITY), f64::NAN)
+    } else if p.abs() <= LARGEST_PRODUCT {
+        unsigned(x, p)
+    } else if p % 2.0 == 0.0 {
+        unsigned(x.abs(), p)
+    } else {
+        unsigned(x.abs(), p) | (x & -0.0)
+    }
+}
+
+/// `abs(x)^p`.
+pub fn absolute(x: Scalar<'_>, p: f64) -> Scalar<'_> {
+    if p % 2.0 == 0.0 { signed(x, p) } else { unsigned(x.abs(), p) }
+}
+
+/// `x^p` of an `x` that is not negative.
+pub fn unsigned(x: Scalar<'_>, p: f64) -> Scalar<'_> {
+    if p.abs() > LARGEST_PRODUCT || (4.0 * p).fract() != 0.0 {
+        let is_ordinary = x.exceeds(0.0) & x.is_below(f64::INFINITY);
+        let special = if p > 0.0 { x } else { x.like(1.0) / x };
+        special.unless(is_ordinary, through_logarithm(x, p.clamp(-LARGEST_POWER, LARGEST_POWER)))
+    } else if p < 0.0 {
+        x.like(1.0) / product(x, -p)
+    } else {
+        product(x, p)
+    }
+}
+
+/// Squares for the binary digits of `p` before the point, and square roots for those after it.
+fn product(x: Scalar<'_>, p: f64) -> Scalar<'_> {
+    match p {
+        0.0 => x.like(1.0),
+        1.0 => x,
+        _ if p < 1.0 => product(x.unary(Unary::Sqrt), 2.0 * p),
+        _ if p % 2.0 == 0.0 => product(x * x, p / 2.0),
+        _ => x * product(x, p - 1.0),
+    }
+}
+
+/// `2^(p * log2(x))` of a positive, finite `x`.
+fn through_logarithm(x: Scalar<'_>, p: f64) -> Scalar<'_> {
+    let (dtype, shift) = (x.dtype, fraction_bits(x.dtype));
+    let is_f32 = dtype == DType::F32;
+    let (whole, fraction) = log2(x, if is_f32 { 4 } else { 9 });
+    let limit = 2.0 * bias(dtype);
+    let logarithm = ((whole + fraction) * p).clamp(2.0 - limit, limit);
+
+    // Adding this rounds to a whole number, and leaves that number plus twice the bias in the low bits.
+    let rounder = 1.5 * f64::from(shift).exp2() + limit;
+    let biased = logarithm + rounder;
+    let rest = if is_f32 {
+        // A logarithm near 128 has too few bits after the point. With a 12-bit head of `p`, the first product is exact.
+        let head = f64::from(f32::from_bits((p as f32).to_bits() & !0xfff));
+        (whole * head - (biased - rounder)) + (whole * (p - head) + fraction * p)
+    } else {
+        logarithm - (biased - rounder)
+    };
+    // The degrees are even, so the series is positive even where the clamp leaves a large rest.
+    let factorial = |n: i32| (1..=n).map(f64::from).product::<f64>();
+    let series = polynomial(rest, if is_f32 { 6 } else { 12 }, |n| LN_2.powi(n) / factorial(n));
+
+    // Two factors reach the subnormal numbers and infinity, which one exponent field cannot.
+    let exponent = biased.cast(dtype.mask());
+    let half = exponent >> 1;
+    series * (half << shift).cast(dtype) * ((exponent - half) << shift).cast(dtype)
+}
+
+/// `log2(x)` as a whole number and a part within a half of 0, from that many terms of the series of `atanh`.
+fn log2(x: Scalar<'_>, terms: i32) -> (Scalar<'_>, Scalar<'_>) {
+    let (dtype, shift) = (x.dtype, fraction_bits(x.dtype));
+    let bits_of = |number: f64| dtype.encode_float(number) as i64;
+    let unit = f64::from(shift).exp2();
+    let is_subnormal = x.is_below((1.0 - bias(dtype)).exp2());
+    let normal = x * x.like(1.0).unless(is_subnormal, unit);
+
+    let bits = normal.cast(dtype.mask()) + (bits_of(1.0) - bits_of(FRAC_1_SQRT_2));
+    let significand = ((bits & ((1i64 << shift) - 1)) + bits_of(FRAC_1_SQRT_2)).cast(dtype);
+    let offset = unit + bias(dtype);
+    let offset = x.like(offset).unless(is_subnormal, offset + f64::from(shift));
+    let whole = ((bits >> shift) | bits_of(unit)).cast(dtype) - offset;
+
+    let ratio = (significand - 1.0) / (significand + 1.0);
+    (whole, ratio * polynomial(ratio * ratio, terms - 1, |n| 2.0 / LN_2 / f64::from(2 * n + 1)))
+}
+
+fn polynomial(x: Scalar<'_>, degree: i32, coefficient: impl Fn(i32) -> f64) -> Scalar<'_> {
+    (0..degree).rev().fold(x.like(coefficient(degree)), |sum, n| sum * x + coefficient(n))
+}
+
+/// What a float's exponent field holds for 1.
+fn bias(dtype: DType) -> f64 {
+    (dtype.encode_float(1.0) >> fraction_bits(dtype)) as f64
+}
