@@ -12,11 +12,15 @@ pub mod affine;
 pub mod arith;
 pub mod op;
 pub mod pool;
+pub mod text;
 pub mod types;
+pub mod verify;
 pub mod window;
 
 pub use affine::{Affine, Atom, Interval, Var};
 pub use arith::{Binary, Compare, Unary};
 pub use op::{Access, Buffer, BufferId, Carry, Expr, Func, Loop, Op, Role, Value, When};
+pub use text::{ParseError, parse, parse_and_verify};
 pub use types::{DType, Machine, Type};
+pub use verify::{Verified, VerifyError, verify};
 pub use window::{Formula, Output, Reducer, Region, Scatter, Span, Taps, Term, View, Window};
