@@ -54,16 +54,19 @@ fn copy(chain: &mut Chain, pool: &Pool, sources: &[&Tensor], map: Formula, fill:
 
 /// Ignores a border that changes no result.
 pub fn simplify(pool: &mut Pool, direction: Direction) {
-    let is_idle = match (pool.border, &mut pool.reduce) {
-        _ if pool.axes.iter().all(|axis| axis.pads() == (0, 0)) => true,
-        (Border::Fold(_), _) if pool.axes.iter().any(|axis| axis.extent == 0) => true,
-        (Border::Constant(0), Reduce::Sum) => !pool.skip_nan,
-        (Border::Constant(0), Reduce::Mean { divisor, .. }) if !pool.skip_nan => {
-            if *divisor == Divisor::Summed {
-                *divisor = Divisor::Padded;
-            }
-            true
+    let reduce = pool.reduce;
+    let mut count_as = |counted: Divisor| {
+        if let Reduce::Mean { divisor, .. } | Reduce::Lp { divisor, .. } = &mut pool.reduce
+            && !matches!(divisor, Divisor::Constant(_))
+        {
+            *divisor = counted;
         }
+        true
+    };
+    let is_idle = match (pool.border, reduce) {
+        _ if pool.axes.iter().all(|axis| axis.pads() == (0, 0)) => true,
+        (Border::Fold(_), _) if pool.axes.iter().any(|axis| axis.extent == 0) => count_as(Divisor::Summed),
+        (Border::Constant(0), Reduce::Sum | Reduce::Mean { .. }) if !pool.skip_nan => count_as(Divisor::Padded),
         (Border::Fold(Fold::Edge | Fold::Reflect | Fold::Symmetric), Reduce::Extreme { .. }) => {
             direction == Direction::Forward && pool.indices.is_none() && pool.axes.iter().all(mirrors_within_windows)
         }

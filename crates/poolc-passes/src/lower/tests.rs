@@ -132,6 +132,7 @@ fn random_pool(rng: &mut Rng, direction: Direction) -> Pool {
         2 => Reduce::Sum,
         3 if is_float => {
             let p = pick(rng, &[1.0, 2.0, 3.0, 0.5, 1.5, 2.3, 6.0, -2.0]);
+            let divisor = pick(rng, &[Divisor::Summed, Divisor::Padded, Divisor::Constant(1.0)]);
             Reduce::Lp { p, abs: rng.bool(), divisor, scale }
         }
         _ => Reduce::Mean { divisor, scale, truncate: !is_float && rng.u8(..4) == 0 },
@@ -145,7 +146,7 @@ fn random_pool(rng: &mut Rng, direction: Direction) -> Pool {
         let mut order: Vec<_> = (0..axes.len()).collect();
         rng.shuffle(&mut order);
         let weights = if rng.bool() { pool.plane_weights() } else { strides_in(&order, &pool.input_shape(), |s| s) };
-        pool.indices = Some(IndexSpace { weights, empty_is_origin: rng.bool() });
+        pool.indices = Some(IndexSpace { weights, empty_is_origin: rng.bool() && !pool.input_shape().contains(&0) });
     }
     pool
 }
