@@ -193,8 +193,7 @@ impl<'a> Allocator<'a> {
     /// Brings a value into a register, and locks it there.
     fn fetch(&mut self, reg: Reg) -> Register {
         let place = self.states[reg.id()].place.unwrap_or_else(|| {
-            let place = self.acquire(reg.id());
-            self.copy(place, reg.id());
+            let place = self.acquire_copy(reg.id(), reg.id());
             self.occupy(place, reg.id());
             place
         });
@@ -204,11 +203,18 @@ impl<'a> Allocator<'a> {
 
     /// A place for `def` that holds the value `tied`, and may be overwritten.
     fn tie(&mut self, def: usize, tied: usize) -> Place {
-        self.states[tied].place.filter(|_| self.liveness.last(tied) == self.position).unwrap_or_else(|| {
-            let place = self.acquire(def);
-            self.copy(place, tied);
-            place
-        })
+        let dying = self.states[tied].place.filter(|_| self.liveness.last(tied) == self.position);
+        dying.unwrap_or_else(|| self.acquire_copy(def, tied))
+    }
+
+    /// A locked place for the value `id`, filled with the value `source`.
+    fn acquire_copy(&mut self, id: usize, source: usize) -> Place {
+        let place = self.acquire(id);
+        // The copy may need registers for an address.
+        self.occupied |= place.bit();
+        self.locked |= place.bit();
+        self.copy(place, source);
+        place
     }
 
     /// Emits a move or a load of a value into `place`.

@@ -202,9 +202,14 @@ impl Selector<'_> {
                     }
                     Bound::Reg(factor) => this.general(Inst::new(Code::Imul_r64_rm64, &[factor]).tied(reg)),
                 },
-                _ => {
-                    let address = this.indexed(&rest, reg, coefficient);
-                    this.general(lea(address))
+                (Some(constant), _) => {
+                    let product = this.register(&sum.varying());
+                    this.add_constant(this.depth_of(product), product, constant)
+                }
+                (None, _) => {
+                    let displacement = rest.constant as i32;
+                    let address = this.indexed(&(rest - i64::from(displacement)), reg, coefficient);
+                    this.general(lea(Address { displacement, ..address }))
                 }
             }
         })
