@@ -49,6 +49,8 @@ struct Node {
     is_narrowed: bool,
     /// The [`bit`]s of the nodes that it depends on, at any depth.
     below: u128,
+    /// The innermost variable that it depends on, or is.
+    level: NodeId,
 }
 
 pub struct Prover {
@@ -244,9 +246,14 @@ impl Prover {
             Kind::Between(pair) | Kind::Min(pair) => pair,
             Kind::FloorDiv(inner, _) => std::slice::from_ref(inner),
         };
-        let below = sums.iter().flat_map(|sum| &sum.terms).fold(0, |below, term| below | self.family(term.0));
-        self.nodes.push(Node { range: clamp(self.range_of(&kind)), kind, is_narrowed: false, below });
-        Ok(Linear::node(self.nodes.len() - 1))
+        let (id, parts) = (self.nodes.len(), sums.iter().flat_map(|sum| &sum.terms).map(|term| term.0));
+        let below = parts.clone().fold(0, |below, part| below | self.family(part));
+        let level = match kind {
+            Kind::Between(_) => id,
+            _ => parts.map(|part| self.nodes[part].level).max().unwrap_or(id),
+        };
+        self.nodes.push(Node { range: clamp(self.range_of(&kind)), kind, is_narrowed: false, below, level });
+        Ok(Linear::node(id))
     }
 
     fn family(&self, id: NodeId) -> u128 {
@@ -354,7 +361,8 @@ impl Prover {
         let free = part.terms.iter().enumerate().filter(|(_, term)| bit(term.0) & below == 0);
         let has_cases =
             |&(id, coefficient): &(NodeId, i64)| coefficient < 0 && matches!(self.nodes[id].kind, Kind::Min(_));
-        free.min_by_key(|(_, term)| !has_cases(term)).map_or(part.terms.len() - 1, |(at, _)| at)
+        let first = free.min_by_key(|(_, term)| (!has_cases(term), self.nodes[term.0].level));
+        first.map_or(part.terms.len() - 1, |(at, _)| at)
     }
 }
 
