@@ -189,6 +189,12 @@ impl Op {
     }
 }
 
+impl From<Window> for Op {
+    fn from(window: Window) -> Self {
+        Self::Window(Box::new(window))
+    }
+}
+
 impl Access {
     /// How many lanes of a vector of type `ty` make one run.
     pub fn run_lanes(&self, ty: Type) -> usize {

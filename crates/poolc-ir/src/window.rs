@@ -313,4 +313,9 @@ impl Window {
     pub fn dtypes(&self) -> Vec<DType> {
         self.empty.iter().map(|component| component.0).collect()
     }
+
+    /// Whether the result is the same however the taps are grouped. Only float sums round.
+    pub fn is_exact(&self) -> bool {
+        self.reducer != Reducer::Sum || !self.empty.iter().any(|component| component.0.is_float())
+    }
 }

@@ -1,0 +1,62 @@
+//! Unroll-and-jam: each window op becomes loops around a register block, a box of cells that is computed at once.
+//!
+//! ```text
+//! y[0..56, 0..64] = f(x)      for i in 0..14 { for j in 0..4 { y[4i..4i+4, 16j..16j+16] = f(x), lanes on axis 1 } }
+//! ```
+//!
+//! The cells of a block share loads and partial results once it is vectorised. A scatter is serial, and becomes loops
+//! around single cells.
+
+use crate::cover::{Step, cover};
+use crate::scope::{rewrite, rewrite_windows};
+use crate::vectorise::lane_count;
+use crate::{Error, Scheduler};
+use poolc_ir::{Func, Op, Region, Scatter, View, Window};
+
+pub fn run(func: &mut Func, scheduler: &mut Scheduler) -> Result<(), Error> {
+    rewrite_windows(func, |func, scope, window| {
+        let (block, rank) = (scheduler.block(&window, scope), window.region.rank());
+        let (size, lanes) = (&block.size, block.lanes[0]..block.lanes[1]);
+        if size.len() != rank || size.iter().any(|&length| length < 1) || lanes.start > lanes.end || lanes.end > rank {
+            return Err(Error::Declined(format!("{block:?} does not fit an op of rank {rank}")));
+        }
+        let mut steps: Vec<_> = size.iter().map(|&length| Step { length, shortest: 1 }).collect();
+        if !lanes.is_empty() {
+            let inner = (lanes.start + 1..lanes.end).map(|axis| size[axis].min(window.region.size[axis]));
+            let fills_a_vector =
+                (lane_count(&window, &scheduler.machine) as i64 - 1) / inner.fold(1, i64::saturating_mul) + 1;
+            let step = &mut steps[lanes.start];
+            let is_periodic = window.terms.iter().any(|term| term.taps[lanes.start].span.divisor > 1);
+            step.shortest = fills_a_vector.min(step.length - i64::from(is_periodic));
+        }
+        let mut body =
+            |_: &mut Func, region| vec![Window { region, lanes: Some(lanes.clone()), ..window.clone() }.into()];
+        Ok(cover(func, &window.region, &steps, &mut body))
+    })?;
+    rewrite(func, |func, _, op| match op {
+        Op::Scatter(scatter) if scatter.region.rank() > 0 => Ok(unroll_scatter(func, &scatter)),
+        other => Ok(vec![other]),
+    })
+}
+
+fn unroll_scatter(func: &mut Func, scatter: &Scatter) -> Vec<Op> {
+    /// Cells for each turn of the innermost loop, whose own cost is about that of one cell.
+    const UNROLL: i64 = 4;
+    let Some(inner) =
+        scatter.region.size.iter().rposition(|&size| size > 1).or(Some(0)).filter(|_| scatter.region.cells() > 0)
+    else {
+        return vec![];
+    };
+    let mut steps = vec![Step { length: 1, shortest: 1 }; scatter.region.rank()];
+    steps[inner].length = UNROLL;
+    cover(func, &scatter.region, &steps, &mut |_, block| {
+        let cell = |n: i64| {
+            let mut at = block.origin.clone();
+            at[inner].constant += n;
+            let pin = |view: &View| View { buffer: view.buffer, offset: view.address(&at), strides: vec![] };
+            let [indices, values, target] = [&scatter.indices, &scatter.values, &scatter.target].map(pin);
+            Op::Scatter(Box::new(Scatter { region: Region::default(), indices, values, target, ..*scatter }))
+        };
+        (0..block.size[inner]).map(cell).collect()
+    })
+}

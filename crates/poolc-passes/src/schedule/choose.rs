@@ -1,0 +1,134 @@
+//! Chooses among window algorithms, by rewriting a copy of the op each way and pricing the chain that results.
+
+use super::{Factor, blocks};
+use crate::factor::long_axis;
+use crate::partial::reduced_axes;
+use crate::scan::{longest_block, sliding_axis};
+use crate::scope::Scope;
+use crate::vectorise::lane_count;
+use crate::{factor, separate};
+use poolc_ir::pool::gcd;
+use poolc_ir::{Func, Machine, Window};
+
+/// Cycles to put a vector in scratch, on top of its store and its load.
+const HANDOVER: f64 = 0.6;
+/// Cycles for each vector of a scan: three steps that each load two and store one.
+const SCAN: f64 = 7.5;
+
+fn cheapest<T>(options: impl Iterator<Item = (T, f64)>) -> Option<(T, f64)> {
+    options.min_by(|a, b| a.1.total_cmp(&b.1))
+}
+
+fn direct(machine: &Machine, window: &Window) -> f64 {
+    blocks::best(machine, window, &Scope::default()).1
+}
+
+fn vectors(machine: &Machine, window: &Window) -> f64 {
+    window.region.cells() as f64 / lane_count(window, machine) as f64 * window.empty.len() as f64
+}
+
+fn chain_cycles(machine: &Machine, chain: &[Window], cycles: impl Fn(&Window) -> f64) -> f64 {
+    let handed_over: f64 = chain[..chain.len() - 1].iter().map(|window| vectors(machine, window)).sum();
+    chain.iter().map(cycles).sum::<f64>() + handed_over * HANDOVER
+}
+
+pub fn stages(machine: &Machine, window: &Window) -> Vec<Vec<usize>> {
+    let axes = reduced_axes(window);
+    let inner_first = |mut stages: Vec<Vec<usize>>| {
+        stages.reverse();
+        stages
+    };
+    let mut options = vec![axes.iter().map(|&axis| vec![axis]).collect()];
+    if axes.len() > 2 {
+        options.extend([1, axes.len() - 1].map(|cut| vec![axes[..cut].to_vec(), axes[cut..].to_vec()]));
+    }
+    // Outer axes first need no halo in a tile, and leave fewer rows for the inner axis, which is the dearer to reduce.
+    if !window.reducer.is_commutative() {
+        options = options.into_iter().map(inner_first).collect();
+    }
+    options.insert(0, vec![axes]);
+    let price = |stages: Vec<Vec<usize>>| {
+        let chain = separate::split(&mut Func::default(), window, &stages).ok()?;
+        let stage = |window: &Window| {
+            long_axis(window).map_or_else(|| direct(machine, window), |axis| factors(machine, window, axis).1)
+        };
+        Some((stages, chain_cycles(machine, &chain, stage)))
+    };
+    cheapest(options.into_iter().filter_map(price)).map_or_else(Vec::new, |best| best.0)
+}
+
+/// The factors, and the cycles that the op then takes.
+pub fn factors(machine: &Machine, window: &Window, axis: usize) -> (Vec<Factor>, f64) {
+    let whole = direct(machine, window);
+    let whole = sliding_axis(window)
+        .and_then(|axis| scan_cycles(machine, window, axis))
+        .map_or(whole, |scan| scan.1.min(whole));
+    let price = |factors: Vec<Factor>| {
+        let chain = factor::split(&mut Func::default(), window, axis, &factors).ok()?;
+        Some((factors, chain_cycles(machine, &chain, |window| direct(machine, window))))
+    };
+    let options = factorings(machine, window, axis).into_iter().filter_map(price);
+    cheapest(options).filter(|best| best.1 < whole).unwrap_or((vec![], whole))
+}
+
+fn factorings(machine: &Machine, window: &Window, axis: usize) -> Vec<Vec<Factor>> {
+    let (span, lanes) = (window.terms[0].taps[axis].span, lane_count(window, machine) as i64);
+    let (mut taps, inner) = (span.most_taps(), window.region.size[axis + 1..].iter().product::<i64>());
+    if window.region.size[axis] == 1 {
+        let ways = lanes / gcd(lanes, inner);
+        let interleavings = [ways, 4 * ways].map(Factor::Interleave).into_iter().filter(|_| ways > 1);
+        return interleavings.chain((inner > lanes).then_some(Factor::Runs(8))).map(|factor| vec![factor]).collect();
+    }
+    // A stride takes the first factor, since runs that follow it need not overlap.
+    let stride = span.scale / gcd(span.scale, span.step);
+    let first = (stride > 1 && taps > stride).then(|| (Factor::Runs(stride), taps /= stride).0);
+    let mut options = Vec::from_iter(first.map(|first| vec![first]));
+    // Stages of about five taps balance loads against stores.
+    let best_count = ((taps as f64).log(5.0).round() as u32).max(2);
+    for count in (best_count - 1..=best_count).filter(|&count| count > 1 && taps >= 7 && span.most_taps() > 2 * stride)
+    {
+        let mut left = taps;
+        let factor = |remaining: u32| {
+            let even = (left as f64).powf(1.0 / f64::from(remaining)).round() as i64;
+            let loads = |length: i64| {
+                let rest = if window.reducer.is_idempotent() { (left % length).min(1) } else { left % length };
+                (length + rest) as f64
+                    + f64::from(remaining - 1) * ((left / length) as f64).powf(1.0 / f64::from(remaining - 1))
+            };
+            let length =
+                cheapest(((even - 1).max(2)..=even + 1).map(|length| (length, loads(length)))).map_or(2, |best| best.0);
+            left /= length;
+            Factor::Runs(length)
+        };
+        options.push(first.into_iter().chain((2..=count).rev().map(factor)).collect());
+    }
+    options
+}
+
+/// The block to scan, and the cycles that takes, if it beats reducing each window.
+pub fn scan(machine: &Machine, window: &Window, axis: usize) -> Option<(Vec<i64>, f64)> {
+    scan_cycles(machine, window, axis).filter(|scan| scan.1 < direct(machine, window))
+}
+
+fn scan_cycles(machine: &Machine, window: &Window, axis: usize) -> Option<(Vec<i64>, f64)> {
+    let (size, taps) = (&window.region.size, window.terms[0].taps[axis].span.most_taps());
+    let lanes = lane_count(window, machine) as i64;
+    if taps < 12 || size[axis + 1..].iter().product::<i64>() < lanes {
+        return None;
+    }
+    let even = |size: i64, most: i64| (size - 1) / ((size - 1) / most.max(1) + 1) + 1;
+    let mut block = vec![1; size.len()];
+    block[axis] = even(size[axis], taps.min(longest_block(window)));
+    // A strip's two scans should stay in L1, but each row must be long enough to hide the wait for the one before.
+    let tuple_bytes: usize = window.empty.iter().map(|component| component.0.bytes()).sum();
+    let mut left = ((machine.l1_bytes / 2 / tuple_bytes) as i64 / block[axis]).max(8 * lanes);
+    for inner in (axis + 1..size.len()).rev() {
+        block[inner] = even(size[inner], left);
+        if inner + 1 == size.len() && block[inner] < size[inner] {
+            block[inner] = (block[inner] + lanes - 1) / lanes * lanes;
+        }
+        left /= block[inner];
+    }
+    let shared = (taps - block[axis]) as f64 / block[axis] as f64;
+    Some((block, vectors(machine, window) * (SCAN + shared)))
+}

@@ -1,0 +1,160 @@
+//! The schedule: every choice that a pass makes, as data that prints, parses and can be forced.
+//!
+//! Passes hold no tuning. They ask a [`Scheduler`], which answers from a given schedule as far as that goes, and past
+//! it from the cost model ([`choose`]) or by chance ([`random`]).
+
+mod blocks;
+mod choose;
+mod random;
+mod tiles;
+
+use crate::scope::Scope;
+use crate::tile::Chain;
+use poolc_ir::{Func, Machine, Window};
+use serde::{Deserialize, Serialize};
+
+/// Lists have an entry for each op that their pass can rewrite, in order. Axes are those of the lowered op.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Schedule {
+    /// For `separate`: the axes that each stage reduces.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub stages: Vec<Vec<Vec<usize>>>,
+    /// For `factor`.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub factors: Vec<Vec<Factor>>,
+    /// For `tile`: the output cells of a task, on each axis.
+    pub tile: Option<Vec<i64>>,
+    /// For `scan`: the cells of a scanned block on each axis, or none to leave the op alone.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub scans: Vec<Option<Vec<i64>>>,
+    /// For `jam`.
+    pub blocks: Vec<Block>,
+    /// For `elide`.
+    pub peel: Option<Peel>,
+    /// For `vectorise`: about how many loads a block makes before its taps stay in a loop.
+    pub unroll: Option<u16>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Factor {
+    /// First reduce runs of this many neighbouring taps.
+    Runs(i64),
+    /// First reduce the taps that are this many apart.
+    Interleave(i64),
+}
+
+/// A register block.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Block {
+    pub size: Vec<i64>,
+    /// The axes from the first up to the second give the lanes.
+    pub lanes: [usize; 2],
+}
+
+/// Into how many pieces a loop may be cut, by whether its axis gives rows or lanes.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Peel {
+    pub rows: usize,
+    pub lanes: usize,
+}
+
+impl std::fmt::Display for Schedule {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        f.write_str(&serde_json::to_string(self).map_err(|_| std::fmt::Error)?)
+    }
+}
+
+impl std::str::FromStr for Schedule {
+    type Err = crate::Error;
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        serde_json::from_str(text).map_err(|error| crate::Error::Declined(format!("bad schedule: {error}")))
+    }
+}
+
+pub struct Scheduler {
+    pub machine: Machine,
+    given: Schedule,
+    used: Schedule,
+    chance: Option<fastrand::Rng>,
+}
+
+/// Records and returns the next entry of a list: the given one, or else what `choose` says.
+fn next<T: Clone>(given: &[T], used: &mut Vec<T>, choose: impl FnOnce() -> T) -> T {
+    let choice = given.get(used.len()).cloned().unwrap_or_else(choose);
+    used.push(choice.clone());
+    choice
+}
+
+impl Scheduler {
+    pub fn new(machine: Machine, given: Schedule) -> Self {
+        Self { machine, given, used: Schedule::default(), chance: None }
+    }
+
+    /// Draws a legal schedule, for the fuzzer and for searches.
+    pub fn random(machine: Machine, seed: u64) -> Self {
+        Self { chance: Some(fastrand::Rng::with_seed(seed)), ..Self::new(machine, Schedule::default()) }
+    }
+
+    /// The choices made so far.
+    pub fn schedule(&self) -> &Schedule {
+        &self.used
+    }
+
+    /// The generator, for the choices that are left to chance. The rest stay sensible, so that a draw is worth timing.
+    fn draw(chance: &mut Option<fastrand::Rng>) -> Option<&mut fastrand::Rng> {
+        chance.as_mut().and_then(|rng| (rng.u8(..3) > 0).then_some(rng))
+    }
+
+    pub(crate) fn stages(&mut self, window: &Window) -> Vec<Vec<usize>> {
+        next(&self.given.stages, &mut self.used.stages, || match Self::draw(&mut self.chance) {
+            Some(rng) => random::stages(rng, window),
+            None => choose::stages(&self.machine, window),
+        })
+    }
+
+    pub(crate) fn factors(&mut self, window: &Window, axis: usize) -> Vec<Factor> {
+        next(&self.given.factors, &mut self.used.factors, || match Self::draw(&mut self.chance) {
+            Some(rng) => random::factors(rng, window, axis),
+            None => choose::factors(&self.machine, window, axis).0,
+        })
+    }
+
+    pub(crate) fn tile(&mut self, func: &Func, chain: &Chain) -> Vec<i64> {
+        let tile = self.given.tile.clone().unwrap_or_else(|| match Self::draw(&mut self.chance) {
+            Some(rng) => random::tile(rng, chain),
+            None => tiles::choose(&self.machine, func, chain),
+        });
+        self.used.tile.insert(tile).clone()
+    }
+
+    pub(crate) fn scan(&mut self, window: &Window, axis: usize) -> Option<Vec<i64>> {
+        next(&self.given.scans, &mut self.used.scans, || match Self::draw(&mut self.chance) {
+            Some(rng) => random::scan(rng, window, axis),
+            None => choose::scan(&self.machine, window, axis).map(|scan| scan.0),
+        })
+    }
+
+    pub(crate) fn block(&mut self, window: &Window, scope: &Scope) -> Block {
+        next(&self.given.blocks, &mut self.used.blocks, || match Self::draw(&mut self.chance) {
+            Some(rng) => random::block(rng, window),
+            None => blocks::best(&self.machine, window, scope).0,
+        })
+    }
+
+    pub(crate) fn peel(&mut self) -> Peel {
+        *self
+            .used
+            .peel
+            .insert(self.given.peel.unwrap_or_else(|| Self::draw(&mut self.chance).map_or(blocks::PEEL, random::peel)))
+    }
+
+    pub(crate) fn unroll(&mut self) -> i64 {
+        let unroll =
+            self.given.unroll.unwrap_or_else(|| Self::draw(&mut self.chance).map_or(blocks::UNROLL, random::unroll));
+        (*self.used.unroll.insert(unroll)).into()
+    }
+}

@@ -1,0 +1,51 @@
+//! Which cell of a register block each lane computes.
+
+use crate::edges::Stretch;
+use crate::scope::Scope;
+use itertools::Itertools;
+use poolc_ir::Window;
+
+pub struct Lanes {
+    /// The axes that vary within a vector.
+    pub axes: Vec<usize>,
+    /// Lanes in each vector.
+    pub width: usize,
+    /// For each vector and lane, a cell of the lane axes, numbered in row-major order.
+    pub vectors: Vec<Vec<usize>>,
+    /// The cells of the other axes in row-major order, as offsets from the block's origin. Each has all the vectors.
+    pub rows: Vec<Vec<i64>>,
+    /// By axis, then by cell of the lane axes.
+    coordinates: Vec<Vec<i64>>,
+}
+
+impl Lanes {
+    pub fn deal(window: &Window, scope: &Scope, most: usize) -> Self {
+        let size = &window.region.size;
+        let is_fixed = |&axis: &usize| {
+            let stretch = |taps| Stretch { taps, origin: window.region.origin[axis].clone(), len: size[axis] };
+            window.terms.iter().all(|term| stretch(&term.taps[axis]).is_fixed(scope))
+        };
+        let axes: Vec<_> =
+            window.lanes.clone().unwrap_or(0..0).filter(|&axis| size[axis] > 1).filter(is_fixed).collect();
+        let cells = axes.iter().map(|&axis| size[axis] as usize).product::<usize>();
+        let width = most.min(cells.next_power_of_two());
+        // Lanes are never left empty: the last vector, or the upper half of the only one, overlaps what comes before.
+        let run = if cells < width { width / 2 } else { width };
+        let dealt = (0..cells).step_by(run).flat_map(|start| (0..run).map(move |lane| start.min(cells - run) + lane));
+        let vectors = dealt.collect_vec().chunks(width).map(<[_]>::to_vec).collect();
+
+        let mut coordinates = vec![vec![]; size.len()];
+        let mut inner = 1;
+        for &axis in axes.iter().rev() {
+            coordinates[axis] = (0..cells as i64).map(|cell| cell / inner % size[axis]).collect();
+            inner *= size[axis];
+        }
+        let extents = (0..size.len()).map(|axis| 0..if axes.contains(&axis) { 1 } else { size[axis] });
+        Self { rows: extents.multi_cartesian_product().collect(), axes, width, vectors, coordinates }
+    }
+
+    /// A cell's offset from the block's origin, on a lane axis.
+    pub fn coordinate(&self, cell: usize, axis: usize) -> i64 {
+        self.coordinates[axis][cell]
+    }
+}

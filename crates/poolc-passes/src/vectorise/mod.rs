@@ -1,0 +1,117 @@
+//! Vectorisation: each register block becomes straight-line vector code, with loops only over long runs of taps.
+//!
+//! The cells of the block's lane axes are flattened and dealt into vectors, so a vector may span rows or planes.
+//! Every lane's address is worked out here, and [`crate::legalise`] later finds a cheap way to load them. Taps that
+//! fall outside the data are left out or masked at compile time wherever [`crate::elide`] has fixed a block's place.
+//! Elsewhere they become loop bounds, and a block whose lanes would disagree about them is computed cell by cell.
+
+mod formula;
+mod lanes;
+mod reduce;
+mod taps;
+
+use crate::emit::{Emitter, access};
+use crate::scope::{Scope, rewrite};
+use crate::{Error, Scheduler};
+use formula::Cells;
+use itertools::Itertools;
+use lanes::Lanes;
+use poolc_ir::{Expr, Formula, Func, Machine, Op, Type, Value, View, Window};
+use smallvec::SmallVec;
+
+pub use taps::distinct_taps;
+
+/// No register block may hold more cells than this, nor a function more values, whatever the schedule says.
+const MOST_CELLS: i64 = 1 << 13;
+const MOST_VALUES: usize = 1 << 20;
+
+pub fn run(func: &mut Func, scheduler: &mut Scheduler) -> Result<(), Error> {
+    let (machine, unroll) = (scheduler.machine, scheduler.unroll());
+    rewrite(func, |func, scope, op| match op {
+        Op::Window(window) if window.region.cells() == 0 => Ok(vec![]),
+        Op::Window(window) if window.lanes.is_none() => {
+            Err(Error::Declined("vectorise needs the blocks of jam".into()))
+        }
+        Op::Window(window) if window.region.cells() > MOST_CELLS || func.types.len() > MOST_VALUES => {
+            Err(Error::Limit(format!("a schedule may ask for blocks of {MOST_CELLS} cells, and {MOST_VALUES} values")))
+        }
+        Op::Window(window) => {
+            let lanes = Lanes::deal(&window, scope, lane_count(&window, &machine));
+            let code = Emitter { func, ops: vec![] };
+            let combiners = &[false, true].map(|has_data| window.reducer.combine(&window.dtypes(), has_data));
+            let mut block =
+                Block { code, window: &window, scope: scope.clone(), lanes: &lanes, combiners, machine, unroll };
+            block.expand();
+            Ok(block.code.ops)
+        }
+        other => Ok(vec![other]),
+    })
+}
+
+/// As many lanes as a register holds of the widest type before the finishes.
+pub fn lane_count(window: &Window, machine: &Machine) -> usize {
+    let maps = window.terms.iter().map(|term| widest(&term.map));
+    machine.vector_bytes / maps.chain(window.empty.iter().map(|component| component.0.bytes())).max().unwrap_or(1)
+}
+
+/// In bytes.
+pub fn widest(formula: &Formula) -> usize {
+    formula.nodes.iter().map(|node| node.0.bytes()).max().unwrap_or(1)
+}
+
+/// A reducer's tuple, as vectors.
+type Tuple = SmallVec<[Value; 2]>;
+
+/// A register block being expanded.
+struct Block<'a> {
+    code: Emitter<'a>,
+    window: &'a Window,
+    scope: Scope,
+    lanes: &'a Lanes,
+    /// The reducer, for an earlier tuple that may lack data and for one that does not.
+    combiners: &'a [Formula; 2],
+    machine: Machine,
+    unroll: i64,
+}
+
+impl Block<'_> {
+    fn expand(&mut self) {
+        let (window, lanes) = (self.window, self.lanes);
+        let mut reduced = vec![None; lanes.rows.len() * lanes.vectors.len()];
+        for term in &window.terms {
+            let later = self.reduce(term);
+            reduced = self.combine(&reduced, &later);
+        }
+        // Rows share partial results and vectors do not, so finishing one vector at a time keeps few of them live.
+        for (vector, (row, shift)) in (0..lanes.vectors.len()).cartesian_product(lanes.rows.iter().enumerate()) {
+            let tuple = self.or_empty(&reduced[row * lanes.vectors.len() + vector]);
+            let base: Vec<_> =
+                window.region.origin.iter().zip(shift).map(|(origin, &by)| origin.clone() + by).collect();
+            for output in &window.outputs {
+                // A finish that widens works on a part of the vector at a time.
+                let width = lanes.width.min(self.machine.vector_bytes / widest(&output.finish));
+                for (part, cells) in lanes.vectors[vector].chunks(width).enumerate() {
+                    let shifts = |lane: usize, axis: usize| lanes.coordinate(cells[lane], axis);
+                    let cells = Cells { base: &base, axes: &lanes.axes, present: &vec![true; width], shift: &shifts };
+                    let mut params: SmallVec<[Value; 4]> =
+                        tuple.iter().map(|&value| self.part(value, part, width)).collect();
+                    params.extend(window.extras.iter().map(|view| self.load(view, &cells)));
+                    let result = self.apply(&output.finish, &params, &cells)[0];
+                    let target =
+                        access(output.view.buffer, &output.view.address(&base), &cells.offsets(&output.view.strides));
+                    self.code.ops.push(Op::Store(target, result));
+                }
+            }
+        }
+    }
+
+    fn part(&mut self, value: Value, part: usize, lanes: usize) -> Value {
+        let ty = self.code.func.type_of(value);
+        if ty.lanes == lanes { value } else { self.code.emit(Type { lanes, ..ty }, Expr::Part(value, part)) }
+    }
+
+    fn load(&mut self, view: &View, cells: &Cells) -> Value {
+        let ty = Type::new(self.code.func.buffer(view.buffer).dtype, cells.present.len());
+        self.code.emit(ty, Expr::Load(access(view.buffer, &view.address(cells.base), &cells.offsets(&view.strides))))
+    }
+}

@@ -1,0 +1,309 @@
+//! The reduction of one term for a whole register block, an axis at a time and in row-major order of taps.
+//!
+//! Windows that overlap reduce what they have in common once, and grow it by prefixes and suffixes: the block scan of
+//! [`crate::scan`], in registers.
+
+use super::formula::Cells;
+use super::taps::{Run, resolve, unroll_factors};
+use super::{Block, Tuple};
+use crate::edges::Stretch;
+use itertools::Itertools;
+use poolc_ir::{Affine, Carry, Edge, Expr, Interval, Loop, Op, Reducer, Term, Type};
+use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
+use std::ops::Range;
+
+/// A float sum starts a new accumulator after this many additions, which bounds its error for any window.
+const LONGEST_CHAIN: i64 = 32;
+
+/// A partial result, and whether every lane of it is known to hold data.
+#[derive(Clone)]
+pub struct Reduced {
+    tuple: Tuple,
+    has_data: bool,
+}
+
+/// For each row of the axes reduced so far and each vector, its partial result if it has met a tap.
+type Results = Vec<Option<Reduced>>;
+
+/// A term, and the tap that the recursion has reached on the outer axes.
+struct Walk<'a> {
+    term: &'a Term,
+    /// Axes with several taps come first, so that their loops hold all the rows of the others.
+    order: Vec<usize>,
+    runs: Vec<Option<Vec<Run>>>,
+    unroll: Vec<i64>,
+    /// The tap's coordinates. On a lane axis, each lane is further on by its run's `first`.
+    at: Vec<Affine>,
+    /// On a lane axis, the tap's number, or that of one which the same lanes have.
+    numbers: Vec<i64>,
+}
+
+impl Block<'_> {
+    /// The results are in the order of [`super::Lanes::rows`], then of the vectors.
+    pub(super) fn reduce(&mut self, term: &Term) -> Results {
+        let (region, lanes) = (&self.window.region, self.lanes);
+        let rows = |axis: usize| if lanes.axes.contains(&axis) { 1 } else { region.size[axis] };
+        let (mut at, mut runs) = (vec![], vec![]);
+        for (axis, taps) in term.taps.iter().enumerate() {
+            let fixed =
+                resolve(&Stretch { taps, origin: region.origin[axis].clone(), len: region.size[axis] }, &self.scope);
+            let (base, cells) = fixed.unzip();
+            at.push(base.unwrap_or_default());
+            runs.push(cells);
+        }
+        let order = (0..region.rank())
+            .sorted_by_key(|&axis| runs[axis].is_some() && term.taps[axis].span.most_taps() <= 1)
+            .collect_vec();
+        let spans = (0..region.rank()).map(|axis| (term.taps[axis].span, rows(axis))).collect_vec();
+        let unroll = unroll_factors(&spans, lanes.vectors.len() as i64, self.unroll);
+        let mut walk = Walk { term, order, runs, unroll, at, numbers: vec![0; region.rank()] };
+        let results = self.reduce_from(&mut walk, 0);
+        let place = |row: &Vec<i64>| walk.order.iter().fold(0, |place, &axis| place * rows(axis) + row[axis]) as usize;
+        lanes
+            .rows
+            .iter()
+            .flat_map(|row| &results[place(row) * lanes.vectors.len()..][..lanes.vectors.len()])
+            .cloned()
+            .collect()
+    }
+
+    fn reduce_from(&mut self, walk: &mut Walk, depth: usize) -> Results {
+        let Some(&axis) = walk.order.get(depth) else { return self.tap(walk) };
+        match &walk.runs[axis] {
+            None => self.moving_axis(walk, depth),
+            Some(runs) if self.lanes.axes.contains(&axis) => {
+                let breaks = runs.iter().flat_map(|run| [run.numbers.start, run.numbers.end]).dedup();
+                let breaks = breaks.sorted_unstable().dedup().collect();
+                self.lane_axis(walk, depth, breaks)
+            }
+            Some(runs) => {
+                let runs = runs.clone();
+                self.row_axis(walk, depth, &runs)
+            }
+        }
+    }
+
+    fn nothing(&self, walk: &Walk, depth: usize) -> Results {
+        let rows = walk.order[depth..].iter().filter(|axis| !self.lanes.axes.contains(axis));
+        vec![
+            None;
+            rows.map(|&axis| self.window.region.size[axis] as usize).product::<usize>() * self.lanes.vectors.len()
+        ]
+    }
+
+    /// Loads and maps one tap for each vector.
+    fn tap(&mut self, walk: &Walk) -> Results {
+        let lanes = self.lanes;
+        let run = |cell: usize, axis: usize| {
+            walk.runs[axis].as_ref().map(|runs| &runs[lanes.coordinate(cell, axis) as usize])
+        };
+        let has_tap = |cell, axis: usize| run(cell, axis).is_some_and(|run| run.numbers.contains(&walk.numbers[axis]));
+        // An index that the map makes up names a real cell; one that it loads may stand for no data.
+        let has_data = walk.term.map.nodes.iter().any(|node| matches!(node.1, Expr::Position(_)));
+        let tap = |cells: &Vec<usize>| {
+            let present: SmallVec<[bool; 64]> =
+                cells.iter().map(|&cell| lanes.axes.iter().all(|&axis| has_tap(cell, axis))).collect();
+            let shift = |lane: usize, axis| run(cells[lane], axis).map_or(0, |run| run.first);
+            let cells = Cells { base: &walk.at, axes: &lanes.axes, present: &present, shift: &shift };
+            present.contains(&true).then(|| {
+                let loaded: Tuple = walk.term.sources.iter().map(|view| self.load(view, &cells)).collect();
+                Reduced { tuple: self.apply(&walk.term.map, &loaded, &cells), has_data }
+            })
+        };
+        lanes.vectors.iter().map(tap).collect()
+    }
+
+    /// An axis whose cells are lanes. Between two `breaks` the same lanes have taps, and the others are masked.
+    fn lane_axis(&mut self, walk: &mut Walk, depth: usize, breaks: Vec<i64>) -> Results {
+        let (axis, lanes) = (walk.order[depth], self.lanes);
+        let mut total = self.nothing(walk, depth + 1);
+        for (start, end) in breaks.into_iter().tuple_windows() {
+            walk.numbers[axis] = start;
+            let has_tap: Vec<_> = walk.runs[axis].iter().flatten().map(|run| run.numbers.contains(&start)).collect();
+            if !has_tap.contains(&true) {
+                continue;
+            }
+            let mut results = self.range(walk, depth, 0, start..end, &mut FxHashMap::default());
+            for (result, cells) in results.iter_mut().zip(lanes.vectors.iter().cycle()) {
+                let keep = || cells.iter().map(|&cell| has_tap[lanes.coordinate(cell, axis) as usize]);
+                if let Some(Reduced { tuple, has_data }) = result.as_mut().filter(|_| !keep().all(|kept| kept)) {
+                    let empty = self.or_empty(&None);
+                    tuple
+                        .iter_mut()
+                        .zip(empty)
+                        .for_each(|(value, empty)| *value = self.code.blend(keep(), *value, empty));
+                    *has_data = false;
+                }
+            }
+            total = self.combine(&total, &results);
+        }
+        total
+    }
+
+    /// An axis whose cells are rows of the block.
+    fn row_axis(&mut self, walk: &mut Walk, depth: usize, runs: &[Run]) -> Results {
+        let step = walk.term.taps[walk.order[depth]].span.step;
+        // Windows can only overlap if they start on the same grid of steps: (grid, taps on it, row).
+        let on_grid = |(row, run): (usize, &Run)| {
+            let first = run.first.div_euclid(step);
+            (run.first.rem_euclid(step), first + run.numbers.start..first + run.numbers.end, row)
+        };
+        let mut windows = runs.iter().enumerate().filter(|(_, run)| !run.numbers.is_empty()).map(on_grid).collect_vec();
+        windows.sort_by_key(|(grid, taps, _)| (*grid, taps.start, taps.end));
+        let nothing = self.nothing(walk, depth + 1);
+        let (mut rows, mut seen) = (vec![nothing.clone(); runs.len()], FxHashMap::default());
+        let mut rest = &windows[..];
+        while let Some((grid, leader, _)) = rest.first() {
+            // Sharing a single tap saves nothing.
+            let joins = |pair: &[(i64, Range<i64>, usize)]| {
+                pair[1].0 == *grid && pair[1].1.start + 2 <= leader.end && pair[1].1.end >= pair[0].1.end
+            };
+            let (group, others) = rest.split_at(1 + rest.windows(2).take_while(|pair| joins(pair)).count());
+            let (mut start, mut end) = (leader.end, leader.end);
+            let (mut before, mut after) = (nothing.clone(), nothing.clone());
+            for (_, taps, row) in group.iter().rev() {
+                let more = self.range(walk, depth, *grid, taps.start..start, &mut seen);
+                (before, start) = (self.combine(&more, &before), taps.start);
+                rows[*row].clone_from(&before);
+            }
+            for (_, taps, row) in &group[1..] {
+                let more = self.range(walk, depth, *grid, end..taps.end, &mut seen);
+                (after, end) = (self.combine(&after, &more), taps.end);
+                rows[*row] = self.combine(&rows[*row], &after);
+            }
+            rest = others;
+        }
+        rows.concat()
+    }
+
+    /// An axis whose taps are only known at run time: each row gets a loop, or folds its coordinate.
+    fn moving_axis(&mut self, walk: &mut Walk, depth: usize) -> Results {
+        let (axis, region) = (walk.order[depth], &self.window.region);
+        let taps = &walk.term.taps[axis];
+        let mut rows = vec![];
+        for cell in (0..region.size[axis]).map(|row| region.origin[axis].clone() + row) {
+            let first = taps.span.first(&cell);
+            let most = match &taps.edge {
+                Edge::Fold(fold, extent) => {
+                    walk.at[axis] = fold.apply(&first, *extent);
+                    rows.extend(self.reduce_from(walk, depth + 1));
+                    continue;
+                }
+                Edge::Clip(cells) => taps.span.most_taps().min(cells.end.saturating_sub(cells.start)),
+                Edge::Inside => taps.span.most_taps(),
+            };
+            rows.extend(self.roll(taps.numbers(&cell), most, &mut |block, number| {
+                walk.at[axis] = first.clone() + &(number * taps.span.step);
+                block.reduce_from(walk, depth + 1)
+            }));
+        }
+        rows
+    }
+
+    /// Reduces the taps `grid + step * n` past the axis's base. `seen` holds those already loaded in this block.
+    fn range(
+        &mut self,
+        walk: &mut Walk,
+        depth: usize,
+        grid: i64,
+        numbers: Range<i64>,
+        seen: &mut FxHashMap<i64, Results>,
+    ) -> Results {
+        let axis = walk.order[depth];
+        let (step, unroll, len) = (walk.term.taps[axis].span.step, walk.unroll[axis], numbers.end - numbers.start);
+        let base = walk.at[axis].clone();
+        if len <= 0 {
+            return self.nothing(walk, depth + 1);
+        }
+        if len == 1 {
+            let shift = grid.wrapping_add(step.wrapping_mul(numbers.start));
+            let tap = seen.entry(shift).or_insert_with(|| {
+                walk.at[axis] = base.clone() + shift;
+                self.reduce_from(walk, depth + 1)
+            });
+            walk.at[axis] = base;
+            return tap.clone();
+        }
+        let (middle, turns) = (numbers.start + (len as u64).next_power_of_two() as i64 / 2, len / unroll);
+        let (earlier, middle) = if turns < 2 {
+            (self.range(walk, depth, grid, numbers.start..middle, seen), middle)
+        } else {
+            let rolled = self.roll(0.into()..turns.into(), turns, &mut |block, turn| {
+                walk.at[axis] = base.clone() + &(turn * step.wrapping_mul(unroll));
+                block.range(walk, depth, grid, numbers.start..numbers.start + unroll, &mut FxHashMap::default())
+            });
+            walk.at[axis] = base;
+            (rolled, numbers.start + turns * unroll)
+        };
+        let later = self.range(walk, depth, grid, middle..numbers.end, seen);
+        self.combine(&earlier, &later)
+    }
+
+    /// A loop of at most `most` turns that reduces what `body` gives in each.
+    fn roll(&mut self, turns: Range<Affine>, most: i64, body: &mut dyn FnMut(&mut Self, Affine) -> Results) -> Results {
+        if most > LONGEST_CHAIN && !self.window.is_exact() {
+            let chunk = LONGEST_CHAIN.pow((most - 1).ilog(LONGEST_CHAIN));
+            let chunks = (turns.end.clone() - &turns.start).ceil_div(chunk);
+            return self.roll(0.into()..chunks, (most - 1) / chunk + 1, &mut |block, number| {
+                let start = turns.start.clone() + &(number * chunk);
+                block.roll(start.clone()..(start + chunk).least(turns.end.clone()), chunk, body)
+            });
+        }
+        let var = self.code.func.add_var();
+        let (min, end) = (self.scope.interval(&turns.start).min, self.scope.interval(&turns.end).max);
+        self.scope.bind(var, Interval { min, max: min.max(end - 1) });
+        let initial = self.or_empty(&None);
+        let outer = std::mem::take(&mut self.code.ops);
+        let later = body(self, var.into());
+        let [current, results]: [Results; 2] = [(); 2].map(|()| {
+            let mut fresh = |value| self.code.func.add_value(self.code.func.type_of(value));
+            later
+                .iter()
+                .map(|met| {
+                    met.as_ref()
+                        .map(|_| Reduced { tuple: initial.iter().copied().map(&mut fresh).collect(), has_data: false })
+                })
+                .collect()
+        });
+        let next = if self.window.reducer == Reducer::Copy { later } else { self.combine(&current, &later) };
+        let values =
+            |results: &Results| results.iter().flatten().flat_map(|reduced| reduced.tuple.clone()).collect_vec();
+        let carries =
+            itertools::izip!(values(&current), initial.iter().copied().cycle(), values(&next), values(&results));
+        let carries =
+            carries.map(|(current, initial, next, result)| Carry { current, initial, next, result }).collect();
+        let body = std::mem::replace(&mut self.code.ops, outer);
+        self.code.ops.push(Op::Loop(Box::new(Loop {
+            var,
+            start: turns.start,
+            end: turns.end,
+            is_task: false,
+            carries,
+            body,
+        })));
+        results
+    }
+
+    pub(super) fn combine(&mut self, earlier: &Results, later: &Results) -> Results {
+        let present = [true; Type::MAX_BYTES];
+        let cells = Cells { base: &[], axes: &[], present: &present[..self.lanes.width], shift: &|_, _| 0 };
+        let combine = |pair: (&Option<Reduced>, &Option<Reduced>)| match pair {
+            (Some(a), Some(b)) => {
+                let params: SmallVec<[_; 4]> = a.tuple.iter().chain(&b.tuple).copied().collect();
+                let tuple = self.apply(&self.combiners[usize::from(a.has_data)], &params, &cells);
+                Some(Reduced { tuple, has_data: a.has_data || b.has_data })
+            }
+            (a, b) => a.clone().or_else(|| b.clone()),
+        };
+        earlier.iter().zip(later).map(combine).collect()
+    }
+
+    pub(super) fn or_empty(&mut self, reduced: &Option<Reduced>) -> Tuple {
+        let (window, width) = (self.window, self.lanes.width);
+        match reduced {
+            Some(reduced) => reduced.tuple.clone(),
+            None => window.empty.iter().map(|&(dtype, bits)| self.code.splat(Type::new(dtype, width), bits)).collect(),
+        }
+    }
+}

@@ -1,0 +1,71 @@
+//! The taps of a register block on one axis, and how many of them are unrolled.
+
+use crate::edges::Stretch;
+use crate::scope::Scope;
+use poolc_ir::{Affine, Edge, Span};
+use std::ops::Range;
+
+/// The taps of one cell: `base + first + step * n` for each `n` of `numbers`.
+#[derive(Clone)]
+pub struct Run {
+    pub first: i64,
+    pub numbers: Range<i64>,
+}
+
+/// The base and the run of each cell, if they are known at compile time.
+pub fn resolve(stretch: &Stretch, scope: &Scope) -> Option<(Affine, Vec<Run>)> {
+    if !stretch.is_fixed(scope) {
+        return None;
+    }
+    let (taps, span, start) = (stretch.taps, stretch.taps.span, stretch.ends(scope)[0]);
+    let first = |cell: i64| span.first(&start.wrapping_add(cell).into());
+    let numbers = |cell: i64| {
+        let numbers = taps.numbers(&start.wrapping_add(cell).into());
+        numbers.start.constant..numbers.end.constant.max(numbers.start.constant)
+    };
+    let cells = 0..stretch.len;
+    Some(match taps.edge {
+        Edge::Fold(fold, extent) if stretch.crosses(scope) != [false; 2] => {
+            let folded = |cell| Run { first: fold.apply(&first(cell), extent).constant, numbers: numbers(cell) };
+            (0.into(), cells.map(folded).collect())
+        }
+        _ if span.divisor == 1 && stretch.is_uniform(scope) => {
+            let numbers = numbers(0);
+            let run = |cell: i64| Run { first: cell.wrapping_mul(span.scale), numbers: numbers.clone() };
+            (span.first(&stretch.origin), cells.map(run).collect())
+        }
+        _ => {
+            let base = first(0).constant;
+            let run = |cell| Run { first: first(cell).constant.wrapping_sub(base), numbers: numbers(cell) };
+            (span.first(&stretch.origin), cells.map(run).collect())
+        }
+    })
+}
+
+/// How many taps to unroll on each axis so that a block makes about `budget` loads, inner axes first.
+///
+/// An axis is given as its span and the rows that the block has on it, outermost first.
+pub fn unroll_factors(axes: &[(Span, i64)], vectors: i64, budget: i64) -> Vec<i64> {
+    /// The loads in one turn of a tap loop: enough to hide its own cost, and the latency of its carries.
+    const LOOP_LOADS: i64 = 16;
+    let mut loads = axes.iter().fold(vectors, |loads, axis| loads.saturating_mul(axis.1));
+    let mut factors = vec![1; axes.len()];
+    for (factor, &(span, rows)) in factors.iter_mut().zip(axes).rev() {
+        let taps = span.most_taps().max(1);
+        let unrolled = (loads / rows).saturating_mul(distinct_taps(&span, rows).max(1));
+        if taps > 1 && unrolled > budget {
+            *factor = 1 << (LOOP_LOADS.min(budget) / loads).max(1).ilog2();
+            break;
+        }
+        (*factor, loads) = (taps, unrolled);
+    }
+    factors
+}
+
+/// About how many different cells `rows` neighbouring targets tap.
+pub fn distinct_taps(span: &Span, rows: i64) -> i64 {
+    let reach =
+        span.scale.saturating_mul(rows - 1).saturating_add(span.end - span.start + span.divisor - 1) / span.divisor;
+    let on_grid = if span.scale % span.step == 0 { (reach - 1) / span.step + 1 } else { reach };
+    on_grid.min(span.most_taps().saturating_mul(rows))
+}
