@@ -1,0 +1,105 @@
+//! Scratch memory, and buffers against guard pages.
+
+use crate::tasks::LINE_BYTES;
+use crate::{Error, Result};
+use region::Protection;
+use std::cell::Cell;
+use std::ops::{Deref, DerefMut, Range};
+
+/// A thread does not hold on to more scratch than this between calls.
+const MOST_KEPT_BYTES: usize = 64 << 20;
+/// As a float of any type this is large, and no NaN.
+const JUNK: u8 = 0x7a;
+
+#[derive(Clone, Copy)]
+#[repr(align(64))]
+struct Line(#[allow(dead_code, reason = "only kernels read it")] [u8; LINE_BYTES]);
+
+thread_local! {
+    static KEPT: Cell<Vec<Line>> = const { Cell::new(Vec::new()) };
+}
+
+/// Where the scratch of a call comes from.
+#[derive(Clone, Copy)]
+pub enum Scratch {
+    /// The thread's own, with whatever earlier kernels left in it.
+    Reused,
+    Zeroed,
+    Guarded(Side),
+}
+
+impl Scratch {
+    /// Lends `bytes` of initialised memory that begin on a cache line.
+    #[inline]
+    pub fn lend(self, bytes: usize, borrow: impl FnOnce(*mut u8) -> Result<()>) -> Result<()> {
+        let count = bytes.div_ceil(LINE_BYTES);
+        let keeps = matches!(self, Self::Reused) && (1..=MOST_KEPT_BYTES).contains(&bytes);
+        let mut lines = if keeps { KEPT.try_with(Cell::take).unwrap_or_default() } else { Vec::new() };
+        let mut guarded;
+        let start = if let Self::Guarded(side) = self {
+            guarded = Guarded::new(count * LINE_BYTES, side)?;
+            guarded.fill(JUNK);
+            guarded.as_mut_ptr()
+        } else {
+            if lines.len() < count {
+                lines = Vec::new();
+                lines.try_reserve_exact(count).map_err(|_| Error::Memory { what: "scratch", bytes })?;
+                lines.resize(count, Line([0; LINE_BYTES]));
+            }
+            lines.as_mut_ptr().cast()
+        };
+        let result = borrow(start);
+        if keeps {
+            // This fails only while the thread ends.
+            _ = KEPT.try_with(|kept| kept.set(lines));
+        }
+        result
+    }
+}
+
+/// An end of a buffer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Side {
+    Start,
+    End,
+}
+
+/// Zeroed bytes between two pages that fault on any access. One side of the bytes touches its page.
+pub struct Guarded {
+    pages: region::Allocation,
+    bytes: Range<usize>,
+}
+
+impl Guarded {
+    pub fn new(len: usize, side: Side) -> Result<Self> {
+        let no_memory = || Error::Memory { what: "a guarded buffer", bytes: len };
+        let page = {
+            let _forks = super::postpone_forks();
+            region::page::size()
+        };
+        let total = len.div_ceil(page).max(1).checked_add(2).and_then(|pages| pages.checked_mul(page));
+        let total = total.ok_or_else(no_memory)?;
+        let pages = region::alloc(total, Protection::NONE).map_err(|_| no_memory())?;
+        // SAFETY: These are the inner pages of a new mapping, which nothing refers to yet.
+        unsafe { region::protect(pages.as_ptr::<u8>().add(page), total - 2 * page, Protection::READ_WRITE) }
+            .map_err(|_| no_memory())?;
+        let start = if side == Side::Start { page } else { total - page - len };
+        Ok(Self { pages, bytes: start..start + len })
+    }
+}
+
+impl Deref for Guarded {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        // SAFETY: The bytes lie in the inner pages, which are readable, began as zeros, and belong to `self`.
+        unsafe { std::slice::from_raw_parts(self.pages.as_ptr::<u8>().add(self.bytes.start), self.bytes.len()) }
+    }
+}
+
+impl DerefMut for Guarded {
+    fn deref_mut(&mut self) -> &mut [u8] {
+        // SAFETY: As for `deref`. The pages are writable too, and `self` is borrowed exclusively.
+        unsafe { std::slice::from_raw_parts_mut(self.pages.as_mut_ptr::<u8>().add(self.bytes.start), self.bytes.len()) }
+    }
+}
