@@ -1,0 +1,49 @@
+//! Each file in `files/` names passes and a schedule, and holds a function. What the passes print, or why they decline,
+//! is pinned in the `.out` beside it (`UPDATE_EXPECT=1` rewrites those). The interpreter must also give the same
+//! answer before and after, so an update cannot bless a miscompile.
+
+use poolc_ir::{Func, Machine, Role, parse_and_verify};
+use poolc_passes::{Error, PASSES, Scheduler};
+use std::path::Path;
+
+const MACHINE: Machine =
+    Machine { vector_bytes: 16, vector_registers: 16, converts_f16: false, l1_bytes: 32 << 10, l2_bytes: 512 << 10 };
+
+/// Small whole numbers, whose sums are exact in any order.
+fn outputs(func: &Func) -> Vec<Vec<u8>> {
+    let mut rng = fastrand::Rng::with_seed(0);
+    let mut contents = |role| -> Vec<Vec<u8>> {
+        let mut element = |dtype: poolc_ir::DType| dtype.encode_int(rng.i64(-9..9)).to_le_bytes().into_iter().take(dtype.bytes());
+        let buffers = func.buffers.iter().filter(|buffer| buffer.role == role);
+        buffers.map(|buffer| (0..buffer.len).flat_map(|_| element(buffer.dtype)).collect()).collect()
+    };
+    let (inputs, mut outputs) = (contents(Role::In), contents(Role::Out));
+    let inputs: Vec<_> = inputs.iter().map(Vec::as_slice).collect();
+    poolc_interp::run(func, &inputs, &mut Vec::from_iter(outputs.iter_mut().map(Vec::as_mut_slice))).unwrap();
+    outputs
+}
+
+fn transform(text: &str) -> Result<String, Error> {
+    let header = |key: &str| text.lines().find_map(|line| line.strip_prefix(key));
+    let mut scheduler = Scheduler::new(MACHINE, header("// schedule: ").unwrap_or("{}").parse()?);
+    let mut func = parse_and_verify(text).unwrap();
+    let expected = outputs(&func);
+    for name in header("// run: ").unwrap().split(',') {
+        (PASSES.iter().find(|pass| pass.name == name).unwrap().run)(&mut func, &mut scheduler)?;
+        func = parse_and_verify(&func.to_string()).unwrap_or_else(|error| panic!("{name}: {error}\n{func}"));
+        assert_eq!(outputs(&func), expected, "{name} changed the answer\n{func}");
+    }
+    Ok(func.to_string())
+}
+
+#[test]
+fn passes_print_what_is_pinned_and_keep_the_answer() {
+    let files = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/files").read_dir().unwrap();
+    let inputs: Vec<_> = files.map(|file| file.unwrap().path()).filter(|path| path.extension().unwrap() == "ir").collect();
+    assert!(inputs.len() >= PASSES.len());
+    for path in inputs {
+        println!("{}", path.display());
+        let printed = transform(&std::fs::read_to_string(&path).unwrap()).unwrap_or_else(|error| format!("error: {error}\n"));
+        expect_test::expect_file![path.with_extension("out")].assert_eq(&printed);
+    }
+}
