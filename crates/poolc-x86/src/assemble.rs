@@ -6,6 +6,7 @@ use std::iter::zip;
 const PAGE: i32 = 4096;
 const CACHE_LINE: usize = 64;
 const LOOP_ALIGNMENT: usize = 32;
+const JUMP_OPCODE_BYTES: usize = 2;
 
 /// The bottom of the frame holds the stack pointer to go back to, and slots start here.
 pub const FIRST_SLOT: i32 = 8;
@@ -43,6 +44,7 @@ impl From<Register> for Operand {
     }
 }
 
+#[inline]
 pub fn instruction(code: Code, operands: &[Operand]) -> Instruction {
     let mut instruction = Instruction::new();
     instruction.set_code(code);
@@ -68,9 +70,8 @@ pub fn instruction(code: Code, operands: &[Operand]) -> Instruction {
     instruction
 }
 
-/// Control flow is structured, so jumps pair up with their targets like brackets.
-pub enum Item {
-    Instruction(Instruction),
+/// What cannot be encoded until all else is. Control flow is structured, so jumps and targets pair up like brackets.
+pub enum Mark {
     /// A jump to the matching [`Self::Skipped`].
     Skip(Code),
     Skipped,
@@ -79,62 +80,101 @@ pub enum Item {
     },
     /// Jumps to the matching [`Self::Head`] if less.
     RepeatIfLess,
+    /// The instruction that starts here has a displacement into the pool, this many bytes in.
+    PoolUse(usize),
+    Inserted(Instruction),
 }
 
+/// A place between two instructions or marks.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Point {
+    offset: u32,
+    /// Twice the number of marks before it, and one more if it is a mark's own place.
+    order: u32,
+}
+
+/// A function's body, encoded as it comes.
 pub struct Assembly {
-    pub items: Vec<Item>,
-    /// Stores to the frame, each to go before the item with its index.
-    pub spills: Vec<(u32, Instruction)>,
+    body: Output,
+    marks: Vec<(Point, Mark)>,
     pub frame_bytes: i32,
     /// The registers to give back unchanged.
     pub saved: Vec<Register>,
 }
 
 impl Assembly {
-    pub fn push(&mut self, code: Code, operands: &[Operand]) {
-        self.items.push(Item::Instruction(instruction(code, operands)));
+    pub fn new(instructions: usize) -> Self {
+        Self { body: Output::new(8 * instructions), marks: vec![], frame_bytes: FIRST_SLOT, saved: vec![] }
     }
 
-    pub fn encode(mut self, pool: &[u8]) -> Vec<u8> {
-        let mut out = Output { encoder: Encoder::new(64), len: 0, pool_uses: vec![] };
-        out.encoder.set_buffer(Vec::with_capacity(8 * self.items.len() + pool.len() + 4 * CACHE_LINE));
+    pub fn here(&self) -> Point {
+        Point { offset: self.body.len as u32, order: 2 * self.marks.len() as u32 }
+    }
+
+    pub fn mark(&mut self, mark: Mark) {
+        self.mark_at(self.here(), mark);
+    }
+
+    fn mark_at(&mut self, point: Point, mark: Mark) {
+        self.marks.push((Point { order: point.order + 1, ..point }, mark));
+    }
+
+    /// Adds an instruction at an earlier point.
+    pub fn insert(&mut self, point: Point, code: Code, operands: &[Operand]) {
+        self.marks.push((point, Mark::Inserted(instruction(code, operands))));
+    }
+
+    pub fn push(&mut self, code: Code, operands: &[Operand]) {
+        self.push_instruction(&instruction(code, operands));
+    }
+
+    pub fn push_instruction(&mut self, instruction: &Instruction) {
+        let start = self.here();
+        self.body.instruction(instruction);
+        if instruction.memory_base() == Register::RIP {
+            self.mark_at(start, Mark::PoolUse(self.body.encoder.get_constant_offsets().displacement_offset()));
+        }
+    }
+
+    pub fn finish(mut self, pool: &[u8]) -> Vec<u8> {
+        let body = self.body.encoder.take_buffer();
+        let mut out = Output::new(body.len() + 8 * self.marks.len() + pool.len() + 4 * CACHE_LINE);
         self.prologue(&mut out);
-        self.spills.sort_by_key(|spill| spill.0);
-        let mut spills = self.spills.iter().peekable();
-        let (mut open, mut skips) = (vec![], vec![]);
-        for (index, item) in zip(0.., &self.items) {
-            while let Some((_, store)) = spills.next_if(|spill| spill.0 == index) {
-                out.instruction(store);
-            }
-            match *item {
-                Item::Instruction(ref instruction) => out.instruction(instruction),
-                Item::Skip(code) => {
-                    out.jump(code, out.len);
+        self.marks.sort_by_key(|mark| mark.0);
+        let (mut copied, mut open, mut skips, mut pool_uses) = (0, vec![], vec![], vec![]);
+        for (point, mark) in &self.marks {
+            out.bytes(&body[copied..point.offset as usize]);
+            copied = point.offset as usize;
+            match *mark {
+                Mark::Skip(code) => {
                     open.push(out.len);
+                    out.jump(code, out.len);
                 }
-                Item::Skipped => skips.extend(open.pop().map(|from| (from, out.len))),
-                Item::Head { is_aligned } => {
+                Mark::Skipped => skips.extend(open.pop().map(|from| (from, out.len))),
+                Mark::Head { is_aligned } => {
                     out.align(if is_aligned { LOOP_ALIGNMENT } else { 1 });
                     open.push(out.len);
                 }
-                Item::RepeatIfLess => {
+                Mark::RepeatIfLess => {
                     let head = open.pop().expect("a loop has a head");
                     out.jump(if out.len + 2 - head <= 128 { Code::Jl_rel8_64 } else { Code::Jl_rel32_64 }, head);
                 }
+                Mark::PoolUse(field) => pool_uses.push((out.len + field, out.len - copied)),
+                Mark::Inserted(ref instruction) => out.instruction(instruction),
             }
         }
+        out.bytes(&body[copied..]);
         self.epilogue(&mut out);
 
         let mut code = out.encoder.take_buffer();
         let pool_start = code.len().next_multiple_of(CACHE_LINE);
         code.resize(pool_start, 0xcc);
         code.extend(pool);
-        for (from, to) in skips {
-            code[from - 4..from].copy_from_slice(&((to - from) as i32).to_le_bytes());
-        }
-        for at in out.pool_uses {
+        // So far each skip leads to itself, and the pool is at offset 0 of the bare body.
+        let jumps = skips.into_iter().map(|(from, to)| (from + JUMP_OPCODE_BYTES, to - from));
+        for (at, more) in jumps.chain(pool_uses.into_iter().map(|(at, moved)| (at, pool_start - moved))) {
             let field = code[at..].first_chunk_mut().expect("a displacement");
-            *field = (i32::from_le_bytes(*field) + pool_start as i32).to_le_bytes();
+            *field = (i32::from_le_bytes(*field) + more as i32).to_le_bytes();
         }
         code
     }
@@ -168,18 +208,23 @@ impl Assembly {
 struct Output {
     encoder: Encoder,
     len: usize,
-    /// Where the displacements lie that still lack the pool's offset.
-    pool_uses: Vec<usize>,
 }
 
 impl Output {
+    fn new(capacity: usize) -> Self {
+        Self { encoder: Encoder::try_with_capacity(64, capacity).expect("a 64-bit encoder"), len: 0 }
+    }
+
+    fn bytes(&mut self, bytes: &[u8]) {
+        let mut buffer = self.encoder.take_buffer();
+        buffer.extend(bytes);
+        self.len = buffer.len();
+        self.encoder.set_buffer(buffer);
+    }
+
     fn instruction(&mut self, instruction: &Instruction) {
         let encoded = self.encoder.encode(instruction, self.len as u64);
-        let len = encoded.unwrap_or_else(|error| panic!("cannot encode {:?}: {error}", instruction.code()));
-        if instruction.memory_base() == Register::RIP {
-            self.pool_uses.push(self.len + self.encoder.get_constant_offsets().displacement_offset());
-        }
-        self.len += len;
+        self.len += encoded.unwrap_or_else(|error| panic!("cannot encode {:?}: {error}", instruction.code()));
     }
 
     fn push(&mut self, code: Code, operands: &[Operand]) {
@@ -192,9 +237,7 @@ impl Output {
 
     fn align(&mut self, alignment: usize) {
         while !self.len.is_multiple_of(alignment) {
-            let nop = NOPS[(alignment - self.len % alignment).min(NOPS.len()) - 1];
-            nop.iter().for_each(|&byte| self.encoder.write_u8(byte));
-            self.len += nop.len();
+            self.bytes(NOPS[(alignment - self.len % alignment).min(NOPS.len()) - 1]);
         }
     }
 }

@@ -74,7 +74,7 @@ pub fn supports(func: &Func, op: &Op) -> bool {
 pub fn compile(func: &Verified, ops: &[Op], isa: Isa, scratch_offsets: &[usize], assume_no_nan: bool) -> Leaf {
     let (program, inputs) = select::run(func, ops, isa, scratch_offsets, assume_no_nan);
     let liveness = liveness::analyse(&program, func.buffers.len());
-    Leaf { code: allocate::run(&program, liveness, isa).encode(&program.pool), inputs }
+    Leaf { code: allocate::run(&program, liveness, isa).finish(&program.pool), inputs }
 }
 
 /// The leaf's instructions in Intel syntax, one a line after its offset.

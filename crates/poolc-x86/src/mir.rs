@@ -152,8 +152,9 @@ impl Inst {
 
     pub fn for_each_use(&self, mut visit: impl FnMut(Reg)) {
         let [a, b, c] = self.sources;
-        [a, b, c, self.tied, self.mask].iter().flatten().for_each(|reg| visit(*reg));
-        self.memory.iter().for_each(|address| address.regs().for_each(&mut visit));
+        let address = self.memory.unwrap_or_default();
+        let uses = [a, b, c, self.tied, self.mask, address.base, address.index.map(|index| index.0)];
+        uses.iter().flatten().for_each(|reg| visit(*reg));
     }
 }
 

@@ -8,10 +8,10 @@ mod place;
 mod region;
 
 use crate::Isa;
-use crate::assemble::{Assembly, FIRST_SLOT, Item, Operand, instruction};
+use crate::assemble::{Assembly, Operand, Point, instruction};
 use crate::liveness::Liveness;
 use crate::mir::{Address, Class, Definition, Inst, Node, Program, Reg, View};
-use iced_x86::{Code, MemoryOperand, Mnemonic, Register};
+use iced_x86::{Code, MemoryOperand, Register};
 pub use place::load_code;
 use place::{Place, Places, store_code};
 use region::Scope;
@@ -19,11 +19,11 @@ use std::collections::VecDeque;
 
 #[derive(Clone, Copy)]
 enum Home<'a> {
-    /// None yet. The value was defined in `place`, at `position`, just before the item with this index.
+    /// None yet. The value was defined in `place`, at `position`, just before `point`.
     Unsaved {
         place: Place,
         position: u32,
-        item: u32,
+        point: Point,
     },
     Slot(i32),
     /// The slot of a carry, which belongs to its loop.
@@ -59,8 +59,7 @@ struct Allocator<'a> {
 }
 
 pub fn run(program: &Program, liveness: Liveness, isa: Isa) -> Assembly {
-    let items = Vec::with_capacity(program.last_position as usize);
-    let home = Home::Unsaved { place: Place::ARGUMENT, position: 0, item: 0 };
+    let home = Home::Unsaved { place: Place::ARGUMENT, position: 0, point: Point::default() };
     let mut allocator = Allocator {
         isa,
         definitions: &program.definitions,
@@ -73,12 +72,13 @@ pub fn run(program: &Program, liveness: Liveness, isa: Isa) -> Assembly {
         locked: 0,
         ever_occupied: 0,
         free_slots: Default::default(),
-        assembly: Assembly { items, spills: vec![], frame_bytes: FIRST_SLOT, saved: vec![] },
+        assembly: Assembly::new(program.last_position as usize),
     };
     allocator.occupy(Place::ARGUMENT, Reg::INPUTS.id());
     allocator.nodes(&program.body);
     let saved = Place::each(allocator.ever_occupied & Place::SAVED).map(|place| place.register(View::General));
-    Assembly { saved: saved.collect(), ..allocator.assembly }
+    allocator.assembly.saved.extend(saved);
+    allocator.assembly
 }
 
 impl<'a> Allocator<'a> {
@@ -154,7 +154,7 @@ impl<'a> Allocator<'a> {
                     instruction.set_op_mask(mask);
                     instruction.set_zeroing_masking(inst.sources[0].is_none());
                 }
-                assembly.items.push(Item::Instruction(instruction));
+                assembly.push_instruction(&instruction);
             }
         }
     }
@@ -233,10 +233,8 @@ impl<'a> Allocator<'a> {
         let source = load.memory.as_ref().map(|address| self.address(address));
         match source.or(load.immediate.map(Operand::Immediate)) {
             Some(source) => self.assembly.push(load.code, &[def, source]),
-            None => {
-                debug_assert_eq!(load.code.mnemonic(), Mnemonic::Vxorps);
-                self.assembly.push(load.code, &[def; 3]);
-            }
+            // Zero is made by `xor`.
+            None => self.assembly.push(load.code, &[def; 3]),
         }
     }
 
@@ -275,7 +273,7 @@ impl<'a> Allocator<'a> {
 
     fn define(&mut self, place: Place, id: usize) {
         self.occupy(place, id);
-        self.states[id].home = Home::Unsaved { place, position: self.position, item: self.assembly.items.len() as u32 };
+        self.states[id].home = Home::Unsaved { place, position: self.position, point: self.assembly.here() };
     }
 
     fn vacate(&mut self, id: usize) {
@@ -289,11 +287,11 @@ impl<'a> Allocator<'a> {
 
     /// Gives a value a home if it has none.
     fn save(&mut self, id: usize) {
-        if let Home::Unsaved { place, position, item } = self.states[id].home {
+        if let Home::Unsaved { place, position, point } = self.states[id].home {
             let view = self.view(id);
             let slot = self.slot(view, position);
-            let store = instruction(store_code(self.isa, view), &[Operand::stack(slot), place.register(view).into()]);
-            self.assembly.spills.push((item, store));
+            let operands = [Operand::stack(slot), place.register(view).into()];
+            self.assembly.insert(point, store_code(self.isa, view), &operands);
             self.states[id].home = Home::Slot(slot);
         }
     }

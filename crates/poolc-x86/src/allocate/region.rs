@@ -3,7 +3,7 @@
 
 use super::place::{Place, Places, store_code};
 use super::{Allocator, Home};
-use crate::assemble::{Item, Operand};
+use crate::assemble::{Mark, Operand};
 use crate::liveness::Summary;
 use crate::mir::{Bound, Carry, Class, Control, Reg, Region};
 use iced_x86::{Code, Register};
@@ -48,10 +48,10 @@ impl<'a> Allocator<'a> {
                 self.compare(offset, count);
                 self.locked = 0;
                 self.bury();
-                self.assembly.items.push(Item::Skip(Code::Jae_rel32_64));
+                self.assembly.mark(Mark::Skip(Code::Jae_rel32_64));
                 let kept = self.bindings(self.occupied).collect();
                 self.body(region, &summary, kept, &[]);
-                self.assembly.items.push(Item::Skipped);
+                self.assembly.mark(Mark::Skipped);
             }
         }
         self.bury();
@@ -64,9 +64,9 @@ impl<'a> Allocator<'a> {
         let counter = counter.register(carries[0].current.view());
         if may_be_empty {
             self.compare(counter, end);
-            self.assembly.items.push(Item::Skip(Code::Jge_rel32_64));
+            self.assembly.mark(Mark::Skip(Code::Jge_rel32_64));
         }
-        self.assembly.items.push(Item::Head { is_aligned: summary.is_innermost });
+        self.assembly.mark(Mark::Head { is_aligned: summary.is_innermost });
         for (carry, seat) in zip(carries, &seats) {
             match *seat {
                 Seat::Place(place) => {
@@ -79,8 +79,10 @@ impl<'a> Allocator<'a> {
         self.bury();
         self.body(region, summary, kept, &seats);
         self.compare(counter, end);
-        self.assembly.items.push(Item::RepeatIfLess);
-        self.assembly.items.extend(may_be_empty.then_some(Item::Skipped));
+        self.assembly.mark(Mark::RepeatIfLess);
+        if may_be_empty {
+            self.assembly.mark(Mark::Skipped);
+        }
         for (carry, seat) in zip(carries, seats) {
             match seat {
                 Seat::Place(place) => self.define(place, carry.result.id()),

@@ -19,7 +19,7 @@ struct Runs<'a> {
 
 impl<'a> Runs<'a> {
     fn new(access: &'a Access, ty: Type) -> Self {
-        let (run_bytes, element_bytes) = (ty.bytes() / access.starts.len(), ty.dtype.bytes() as i64);
+        let (run_bytes, element_bytes) = (ty.bytes() >> access.starts.len().ilog2(), ty.dtype.bytes() as i64);
         Self { access, starts: &access.starts, run_bytes, element_bytes }
     }
 
@@ -39,7 +39,12 @@ impl<'a> Runs<'a> {
     /// Where the vector would start, in bytes from the base, if every `period` runs lay side by side there.
     fn origin(self, period: usize) -> Option<i64> {
         let mut origins = self.starts.iter().enumerate().filter_map(|(n, start)| {
-            Some(start.as_ref()?.wrapping_mul(self.element_bytes).wrapping_sub((n % period * self.run_bytes) as i64))
+            Some(
+                start
+                    .as_ref()?
+                    .wrapping_mul(self.element_bytes)
+                    .wrapping_sub(((n & (period - 1)) * self.run_bytes) as i64),
+            )
         });
         origins.next().filter(|&first| origins.all(|origin| origin == first))
     }
@@ -74,19 +79,19 @@ struct Piece {
     origin: i64,
 }
 
-impl Selector<'_> {
-    pub(super) fn prefetch(&mut self, buffer: BufferId, index: &Affine) {
+impl<'a> Selector<'a> {
+    pub(super) fn prefetch(&mut self, buffer: BufferId, index: &'a Affine) {
         let address = Address { buffer: None, ..self.address(buffer, index, 0) };
         self.effect(Inst::new(Code::Prefetcht0_m8, &[]).memory(address));
     }
 
-    pub(super) fn load(&mut self, ty: Type, access: &Access) -> Reg {
+    pub(super) fn load(&mut self, ty: Type, access: &'a Access) -> Reg {
         let view = self.view(ty);
         self.load_runs(Runs::new(access, ty)).viewed(view)
     }
 
     /// Lanes without a run get zeros or copies of other lanes.
-    fn load_runs(&mut self, runs: Runs) -> Reg {
+    fn load_runs(&mut self, runs: Runs<'a>) -> Reg {
         let view = View::holding(runs.bytes());
         let count = runs.starts.len();
         if let Some(origin) = runs.solid_origin(count) {
@@ -130,7 +135,7 @@ impl Selector<'_> {
     }
 
     /// Fills `total` bytes with repeats of the `bytes` at `origin`.
-    fn load_solid(&mut self, runs: Runs, origin: i64, bytes: usize, total: usize) -> Reg {
+    fn load_solid(&mut self, runs: Runs<'a>, origin: i64, bytes: usize, total: usize) -> Reg {
         let opcode = match (bytes, bytes == total) {
             (16.., true) => LOADUPS,
             (8, true) => LOADQ,
@@ -143,12 +148,12 @@ impl Selector<'_> {
         self.define(view, Inst::new(opcode.code(self.isa, view), &[]).memory(address).reading(bytes))
     }
 
-    fn run_address(&mut self, runs: Runs, origin: i64) -> Address {
+    fn run_address(&mut self, runs: Runs<'a>, origin: i64) -> Address {
         self.address(runs.access.buffer, &runs.access.base, origin)
     }
 
     /// One masked access of bytes or of 4-byte units, if the runs that are there lie as they do in the vector.
-    fn masked(&mut self, runs: Runs, view: View, opcodes: [Opcode; 2], sources: &[Reg]) -> Option<Inst> {
+    fn masked(&mut self, runs: Runs<'a>, view: View, opcodes: [Opcode; 2], sources: &[Reg]) -> Option<Inst> {
         let origin = runs.origin(runs.starts.len()).filter(|_| self.isa == Isa::Avx512)?;
         let (opcode, unit) = if runs.run_bytes < 4 { (opcodes[0], 1) } else { (opcodes[1], 4) };
         let present = (0..runs.bytes() / unit).map(|n| runs.starts[n * unit / runs.run_bytes].is_some());
@@ -156,7 +161,7 @@ impl Selector<'_> {
         Some(Inst::new(opcode.code(self.isa, view), sources).memory(address).masked(mask))
     }
 
-    pub(super) fn store(&mut self, access: &Access, value: Value) {
+    pub(super) fn store(&mut self, access: &'a Access, value: Value) {
         let ty = self.func.type_of(value);
         let runs = Runs::new(access, ty);
         let pieces = runs.all_pieces();

@@ -22,8 +22,10 @@ pub struct Stepping {
     inductions: Vec<(Reg, Reg, i64)>,
 }
 
+type Terms<'a> = &'a [(Atom, i64)];
+
 #[derive(Default)]
-pub struct Indices {
+pub struct Indices<'a> {
     pub inputs: Vec<Input>,
     input_regs: FxHashMap<Input, Reg>,
     /// The linear form of each variable that the leaf binds.
@@ -33,10 +35,10 @@ pub struct Indices {
     /// By linear form. An entry whose block is closed has a term that nothing can name any more.
     sums: FxHashMap<Affine, Reg>,
     /// By buffer and index without its constant: an address, and the bytes to add to it.
-    pointers: FxHashMap<(BufferId, Affine), (Address, i64)>,
+    pointers: FxHashMap<(BufferId, Terms<'a>), (Address, i64)>,
 }
 
-impl Indices {
+impl Indices<'_> {
     pub fn bound_vars(&self) -> usize {
         self.scope.len()
     }
@@ -71,7 +73,7 @@ fn lea(address: Address) -> Inst {
     Inst::new(Code::Lea_r64_m, &[]).memory(address)
 }
 
-impl Selector<'_> {
+impl<'a> Selector<'a> {
     pub(super) fn define_var(&mut self, var: Var, index: &Affine) {
         let form = self.linear(index);
         self.indices.bind(var, form);
@@ -246,15 +248,15 @@ impl Selector<'_> {
     }
 
     /// The address `bytes` past element `index` of a buffer.
-    pub(super) fn address(&mut self, buffer: BufferId, index: &Affine, bytes: i64) -> Address {
+    pub(super) fn address(&mut self, buffer: BufferId, index: &'a Affine, bytes: i64) -> Address {
         let element_bytes = self.func.buffer(buffer).dtype.bytes() as i64;
-        let key = (buffer, index.varying());
+        let key = (buffer, index.terms());
         let (mut address, offset) = self.indices.pointers.get(&key).copied().unwrap_or_else(|| {
             let start = match self.func.buffer(buffer).role {
                 Role::Scratch => self.input(Input::Scratch) + self.scratch_offsets[buffer.0 as usize] as i64,
                 Role::In | Role::Out => self.input(Input::Buffer(buffer)),
             };
-            let sum = self.linear(&key.1) * element_bytes + &start;
+            let sum = self.linear(&index.varying()) * element_bytes + &start;
             let pointer = (self.pointer(&sum.varying()), sum.constant);
             self.indices.pointers.insert(key, pointer);
             pointer

@@ -48,7 +48,7 @@ struct Selector<'a> {
     blocks: Vec<Block>,
     /// By view and contents.
     constants: FxHashMap<(View, Bytes), Reg>,
-    indices: Indices,
+    indices: Indices<'a>,
     program: Program,
 }
 
@@ -94,7 +94,7 @@ impl<'a> Selector<'a> {
 
     fn ops(&mut self, ops: &'a [Op]) {
         let depth = self.depth();
-        self.blocks[depth].nodes.reserve(ops.len() + ops.len() / 2);
+        self.blocks[depth].nodes.reserve(ops.len() + ops.len() / 4);
         for op in ops {
             match op {
                 Op::Loop(nest) => self.repeat(nest),
