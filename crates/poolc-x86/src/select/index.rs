@@ -14,6 +14,8 @@ use rustc_hash::FxHashMap;
 
 /// How many carries a loop steps before its further pointers share an index register.
 const INDUCTIONS: usize = 6;
+/// A longer sum becomes one term, which bounds the work and the recursion for each.
+const TERMS: usize = 16;
 
 /// The carries of a loop that grow by a constant, the counter first.
 pub struct Stepping {
@@ -108,7 +110,8 @@ impl<'a> Selector<'a> {
                 Atom::Min(pair) => self.extreme(pair, Atom::Min, Code::Cmovg_r64_rm64),
                 Atom::Max(pair) => self.extreme(pair, Atom::Max, Code::Cmovl_r64_rm64),
             };
-            sum + &(form * *coefficient)
+            let sum = sum + &(form * *coefficient);
+            if sum.terms().len() > TERMS { term(self.register(&sum)) } else { sum }
         })
     }
 

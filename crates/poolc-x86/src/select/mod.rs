@@ -114,6 +114,7 @@ impl<'a> Selector<'a> {
         let control = Control::Loop { end: self.bound(&end), may_be_empty };
         let outer_vars = self.open();
         self.count_from(nest.var, start);
+        let first_current = self.program.definitions.len();
         for carry in &nest.carries {
             let view = self.view(self.func.type_of(carry.current));
             self.values[carry.current.0 as usize].reg = Some(self.fresh(self.depth(), view));
@@ -123,7 +124,7 @@ impl<'a> Selector<'a> {
         let mut carries = self.step();
         for carry in &nest.carries {
             let (current, initial, mut next) = (self.reg(carry.current), self.reg(carry.initial), self.reg(carry.next));
-            if nest.carries.iter().any(|other| self.reg(other.current).id() == next.id()) {
+            if (first_current..first_current + nest.carries.len()).contains(&next.id()) {
                 next = self.define(current.view(), Inst::new(Inst::COPY, &[]).tied(next));
             }
             let result = self.fresh(self.depth() - 1, current.view());
