@@ -1,6 +1,6 @@
 //! The recorded cases in `tests/conformance`, whose README gives their format.
 
-use poolc::Description;
+use poolc::{Description, Options, Target};
 use poolc_interp::oracle;
 use poolc_ir::DType;
 use poolc_ir::pool::{Direction, Pool, Reduce};
@@ -81,6 +81,14 @@ fn check(case: &Value) -> Outcome {
     }
     let pool = description.pool()?;
     check_values(case, &pool, |direction, inputs| Ok(oracle::run(&pool, direction, inputs)?))
+        .map_err(|error| format!("oracle: {error}"))?;
+    for target in Target::available() {
+        let options = Options { target: target.clone(), ..Options::default() };
+        let kernel = description.compile_with(options).map_err(|error| format!("{target}: {error}"))?;
+        check_values(case, &pool, |direction, inputs| Ok(poolc::fuzz::run(&kernel, direction, inputs)?))
+            .map_err(|error| format!("{target}: {error}"))?;
+    }
+    Ok(())
 }
 
 fn check_file(name: &str) {

@@ -37,7 +37,9 @@ pub fn for_each_window(pool: &Pool, mut visit: impl FnMut(usize, &Window)) {
     let pooled: Vec<_> = (0..shape.len()).filter(|&axis| pool.axes[axis].window.is_some()).collect();
     let mut window = Window {
         pool,
-        strides: (0..shape.len()).map(|axis| cells(&shape[axis + 1..])).collect(),
+        strides: (0..shape.len())
+            .map(|axis| shape[axis + 1..].iter().map(|&extent| extent.max(1) as usize).product())
+            .collect(),
         at: vec![0; shape.len()],
         taps: vec![vec![]; pooled.len()],
         padded: vec![0; pooled.len()],
@@ -80,7 +82,7 @@ impl Window<'_> {
 
     /// The index of an input cell.
     pub fn index_of(&self, cell: usize, weights: &[i64]) -> i64 {
-        let coordinate = |axis: usize| (cell / self.strides[axis].max(1)) as i64 % self.pool.axes[axis].extent.max(1);
+        let coordinate = |axis: usize| (cell / self.strides[axis]) as i64 % self.pool.axes[axis].extent.max(1);
         (0..weights.len()).map(|axis| weights[axis] * coordinate(axis)).sum()
     }
 
