@@ -242,7 +242,8 @@ impl<'a> Model<'a> {
 
     /// Cycles for a vector whose lanes are at these offsets, as legalisation will load it.
     fn gather(&self, offsets: &[i64]) -> f64 {
-        let source = self.window.terms[0].map.nodes.iter().find(|node| matches!(node.1, Expr::Param(_)));
+        let mut nodes = self.window.terms.iter().flat_map(|term| &term.map.nodes);
+        let source = nodes.find(|node| matches!(node.1, Expr::Param(_)));
         let bytes = source.map_or(4, |node| node.0.bytes()) as i64;
         let group = self.width.min(Type::GROUP_BYTES as i64 / bytes);
         let count = |lanes: &[i64]| {
