@@ -20,7 +20,12 @@ pub fn translate(call: Call) -> Result<Plan> {
     }?;
     let input = call.input(axes + 1..=axes + 2)?;
     let pooled = pooled_axes(&input, axes, false);
-    input.refuse_empty(pooled.start - usize::from(kind != Kind::AdaptiveAvg)..pooled.end)?;
+    let first_filled = match kind {
+        Kind::AdaptiveAvg => pooled.start,
+        Kind::AdaptiveMax => 1,
+        _ => pooled.start - 1,
+    };
+    input.refuse_empty(first_filled..pooled.end)?;
     if !(kind.is_max() || (kind == Kind::Avg && input.dtype == DType::I64)) {
         input.require_float()?;
     }
