@@ -15,9 +15,10 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import poolc
 import timing
 from numpy.typing import NDArray
+
+import poolc
 
 Array = NDArray[np.float32]
 Ways = dict[str, Callable[[], Any]]
@@ -76,8 +77,9 @@ def filters(ours: Callable[..., Array], theirs: str, x: Array, args: argparse.Na
 
 
 def pytorch(backward: bool, x: Array, args: argparse.Namespace) -> Figures:
-    import poolc.torch
     import torch
+
+    import poolc.torch
 
     torch.set_num_threads(args.threads)
     tensor = torch.from_numpy(x).requires_grad_(backward)
