@@ -3,6 +3,26 @@ from typing import Any, Protocol, TypeAlias, TypedDict, final, type_check_only
 
 from typing_extensions import Self, Unpack
 
+__all__ = [
+    "VERSION",
+    "Error",
+    "Kernel",
+    "OpenMp",
+    "avg_pool",
+    "cache_clear",
+    "cache_size",
+    "cached",
+    "compile",
+    "dtype_of",
+    "infer",
+    "interpret",
+    "lp_pool",
+    "max_pool",
+    "min_pool",
+    "spans",
+    "sum_pool",
+]
+
 _Spec: TypeAlias = dict[str, Any] | str
 _PerAxis: TypeAlias = int | Sequence[int]
 

@@ -26,10 +26,10 @@ impl Failure {
         Self(Error::new_err(message.into()))
     }
 
-    /// Turns an exception that the argument `name` caused into an `Error`.
+    /// Turns an exception that the argument `name` caused into an `Error`, without any stack trace in its message.
     fn caused_by<'py>(py: Python<'py>, name: &'py str) -> impl Fn(PyErr) -> Self + 'py {
         move |cause| match cause.is_instance_of::<PyException>(py) {
-            true => Self::argument(format!("{name}: {}", cause.value(py))),
+            true => Self::argument(format!("{name}: {}", cause.value(py).to_string().lines().next().unwrap_or(""))),
             false => Self(cause),
         }
     }

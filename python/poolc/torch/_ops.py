@@ -93,7 +93,7 @@ def _is_channels_last(x: Tensor, axes: int) -> bool:
 
 def _empty(shape: Sequence[int], dtype: torch.dtype, channels_last: bool) -> Tensor:
     memory_format = _CHANNELS_LAST[len(shape)] if channels_last else None
-    return torch.empty(shape, dtype=dtype, device="cpu", memory_format=memory_format)
+    return torch.empty(*shape, dtype=dtype, device="cpu", memory_format=memory_format)
 
 
 def _kernel(op: str, attrs: _Attrs, shape: Sequence[int], dtype: torch.dtype) -> _native.Kernel:
