@@ -55,8 +55,6 @@ pub enum Op {
     Let(Value, Expr),
     /// Writes the runs in order.
     Store(Access, Value),
-    /// A hint that an element will be used soon. It may lie outside the buffer.
-    Prefetch(BufferId, Affine),
 }
 
 /// `for var in start..end`, in steps of 1. It may run no times.

@@ -27,7 +27,7 @@ func @every_op(%x: in f32[64], %at: in i64[4], %y: out f32[64] gaps, %t: scratch
   mem.store %t[0], %1
   %2, %3 = loop.for i1 in -1..7 carry(%4 = %0, %5 = %0) {
     loop.define i2 = min(floordiv(3*i1 + 1, 2), 5) - 4*max(i1, 0)
-    mem.prefetch %x[i2 - 9223372036854775807*floordiv(i1 + 1, 8)]
+    loop.define i3 = i2 - 9223372036854775807*floordiv(i1 + 1, 8)
     loop.when i1 in 0..6 {
       %6 = mem.load %x[8*i1; 0, _, 5, 22] : f32x8
       %7 = vec.shuffle %6, %6, [0, 8, _, 3, 7, 6, 13, 12] : f32x8

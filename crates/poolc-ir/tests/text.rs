@@ -103,7 +103,7 @@ fn limits_are_named() {
 fn bad_text_is_refused() {
     assert_refused(&[
         ("%a = arith.sqrt %a : f32", "no value `a` is in scope"),
-        ("loop.for a in 0..2 {} mem.prefetch %x[a]", "no variable `a` is in scope"),
+        ("loop.for a in 0..2 {} loop.define b = a", "no variable `a` is in scope"),
         ("loop.for a in 0..2 { loop.for a in 0..2 {} }", "`a` is already defined"),
         ("loop.for a in 0..2 { loop.define b = a*a }", "not affine"),
         ("loop.define b = floordiv(1, 0)", "a positive divisor"),
@@ -156,7 +156,7 @@ fn stray_accesses_and_bad_loops_are_refused() {
         ),
         ("loop.for n in 0..0 { %a = mem.load %x[9] : f32 } %b = mem.load %x[9] : f32", "may reach 9"),
         (&format!("loop.for n in 0..3 {{ %a = mem.load %x[floordiv({HUGE}*n, {})] : f32 }}", HUGE - 1), "64 bits"),
-        (&format!("loop.for n in 0..3 {{ mem.prefetch %x[{HUGE}*n] }}"), "64 bits"),
+        (&format!("loop.for n in 0..3 {{ loop.define m = {HUGE}*n }}"), "64 bits"),
         (&format!("loop.for n in -{HUGE}..{HUGE} {{}}"), "64 bits"),
         (&format!("%a = mem.load %x[-{HUGE}; {HUGE}] : f32"), "limit of 2^47"),
         ("loop.task n in 1..3 {}", "counts from 0"),

@@ -26,7 +26,7 @@
 //! access   %buffer[index]  or  %buffer[index; (start | _),*]
 //! type     f32  or  f32x8
 //! op       %value = expr : type
-//!          mem.store access, %value            mem.prefetch %buffer[index]
+//!          mem.store access, %value
 //!          [%result,* =]? loop.for var in index..index [carry((%current = %initial),*)]? { op* [loop.yield %next,*]? }
 //!          loop.task var in 0..n { op* }       loop.when var in n..n { op* }       loop.define var = index
 //!          window.reduce reducer region [lanes n..n]? : (dtype [= empty]?),* { term* [extra view]* output* }

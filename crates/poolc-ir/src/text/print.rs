@@ -142,7 +142,6 @@ impl Printer<'_, '_> {
                 self.definition(*value, expr, ty)
             }
             Op::Store(access, value) => format!("mem.store {}, {}", self.access(access), self.value(*value)),
-            Op::Prefetch(buffer, index) => format!("mem.prefetch {}[{}]", self.buffer(*buffer), self.index(index)),
         };
         self.line(text)
     }

@@ -170,7 +170,6 @@ impl<'a> Verifier<'a> {
                 self.writable(access.buffer)?;
                 self.access(access, self.type_of(*value)?)
             }
-            Op::Prefetch(buffer, index) => self.buffer(*buffer).and(self.index(index)),
         }
     }
 

@@ -85,8 +85,7 @@ impl Nest {
         let expr = match self.rng.u8(..24) {
             0 | 1 if depth > 0 && self.rng.usize(..self.size) < 16 => return self.repeat(depth - 1),
             2 if depth > 0 && self.rng.usize(..self.size) < 16 => return self.when(depth - 1),
-            3 => return self.observe(a),
-            4 => return self.builder.ops.push(Op::Prefetch(X, cell - 1000)),
+            3 | 4 => return self.observe(a),
             5 => {
                 let (var, index) = (self.builder.func.add_var(), self.index_up_to(20));
                 self.vars.push((var, self.range(&index)));

@@ -113,7 +113,6 @@ impl Cleaner<'_> {
                 self.vars[var.0 as usize] = (self.depth(), None);
                 Op::Define(var, self.index(&index))
             }
-            Op::Prefetch(buffer, index) => Op::Prefetch(buffer, self.index(&index)),
             Op::Scatter(mut scatter) => {
                 for view in [&mut scatter.indices, &mut scatter.values, &mut scatter.target] {
                     view.offset = self.index(&view.offset);
