@@ -65,8 +65,8 @@ pub fn supports(func: &Func, op: &Op) -> bool {
 /// Compiles `ops`, a run of ops of `func` that neither uses a value from outside nor defines one for later.
 ///
 /// `scratch_offsets` says by [`BufferId`] at which byte each scratch buffer starts; they must not overlap. With
-/// `assume_no_nan`, a NaN that reaches a float `Max`, `Min`, `Above` or `Below` gives an unspecified lane and sets the
-/// invalid flag of MXCSR. On other data the two variants give the same bits.
+/// `assume_no_nan`, a NaN that reaches a float `Max`, `Min`, `Above` or `Below` either gives the right lane, or gives
+/// an unspecified one and sets the invalid flag of MXCSR. On other data the two variants give the same bits.
 ///
 /// # Panics
 ///

@@ -25,13 +25,18 @@ fn carries_stay_in_their_registers() {
 }
 
 #[test]
-fn shuffles_and_selections_take_one_instruction() {
+fn shuffles_and_selections_need_no_control_vector() {
     check("shuffles", Isa::Avx2, false);
 }
 
 #[test]
 fn avx512_uses_masks_and_two_source_permutes() {
     check("masks", Isa::Avx512, false);
+}
+
+#[test]
+fn avx512_gathers_from_plain_loads_and_masks_a_maximum() {
+    check("gathers", Isa::Avx512, true);
 }
 
 #[test]

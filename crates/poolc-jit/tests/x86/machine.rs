@@ -1,7 +1,9 @@
 //! Runs a function whose first two buffers are its input and its output, on the CPU and on the interpreter.
 #![allow(unsafe_code)]
 
+use iced_x86::{CpuidFeature, Decoder, DecoderOptions, Mnemonic};
 use poolc_ir::{Buffer, Func, Op, Role, Verified};
+use poolc_jit::Target;
 use poolc_x86::{Input, Isa, Leaf};
 use std::ffi::c_int;
 
@@ -81,15 +83,33 @@ fn outline(func: &Func) -> (&[Op], std::ops::Range<i64>) {
 
 pub fn compile(func: &Verified, isa: Isa, assume_no_nan: bool) -> Leaf {
     assert!(func.body.iter().all(|op| poolc_x86::supports(func, op)));
-    poolc_x86::compile(func, outline(func).0, isa, &[0, 0, SCRATCH_OFFSET], assume_no_nan)
+    let leaf = poolc_x86::compile(func, outline(func).0, isa, &[0, 0, SCRATCH_OFFSET], assume_no_nan);
+    check_features(&leaf, isa);
+    leaf
+}
+
+/// A leaf may need only the CPU features that `Target::runs_here` asks for, and those of every x86-64.
+fn check_features(leaf: &Leaf, isa: Isa) {
+    use CpuidFeature::*;
+    let is_detected = |feature: &CpuidFeature| match feature {
+        INTEL8086 | INTEL186 | INTEL286 | INTEL386 | X64 | CMOV | MULTIBYTENOP | SSE | AVX | AVX2 | F16C => true,
+        AVX512F | AVX512BW | AVX512DQ | AVX512VL => isa == Isa::Avx512,
+        _ => false,
+    };
+    let instructions = Decoder::new(64, &leaf.code, DecoderOptions::NONE).into_iter();
+    for instruction in instructions.take_while(|instruction| instruction.mnemonic() != Mnemonic::Ret) {
+        let features = instruction.cpuid_features();
+        assert!(
+            !instruction.is_invalid() && features.iter().all(is_detected),
+            "{isa:?}: {:?} needs {features:?}",
+            instruction.code()
+        );
+    }
 }
 
 /// Runs with the buffers against a guard page at either end. Gives nothing if the CPU lacks `isa`.
 pub fn run(func: &Verified, isa: Isa, leaf: &Leaf, input: &[u64]) -> Option<Outcome> {
-    let is_there = match isa {
-        Isa::Avx2 => is_x86_feature_detected!("avx2"),
-        Isa::Avx512 => is_x86_feature_detected!("avx512bw"),
-    };
+    let is_there = if isa == Isa::Avx512 { Target::Avx512 } else { Target::Avx2 }.runs_here();
     let code = is_there.then(|| Guarded::new(&leaf.code, false, libc::PROT_READ | libc::PROT_EXEC))?;
     let [first, second] = [false, true].map(|at_end| {
         let buffers = Vec::from_iter(func.buffers.iter().map(|buffer| match buffer.role {

@@ -3,7 +3,8 @@
 use crate::{Builder, ISAS, check, ops, rounds};
 use fastrand::Rng;
 use poolc_ir::{
-    Affine, Binary, BufferId, Carry, Compare, DType, Expr, Interval, Loop, Op, Role, Type, Value, Var, Verified, When,
+    Access, Affine, Binary, BufferId, Carry, Compare, DType, Expr, Interval, Loop, Op, Role, Type, Value, Var,
+    Verified, When,
 };
 
 const X: BufferId = BufferId(0);
@@ -99,10 +100,28 @@ impl Nest {
             11 => Expr::Const((0..ty.lanes).map(|_| self.rng.u64(..) & ty.dtype.ones()).collect()),
             12 if ty.dtype.bytes() >= 4 => Expr::Index(self.index(2)),
             13 => Expr::Shuffle(a, b, ops::picks(ty, &mut self.rng).into_iter().map(Some).collect()),
+            18 => return self.gather(depth),
             14..=17 => Expr::Load(crate::plain(if self.rng.bool() { X } else { SCRATCH }, cell)),
             _ => Expr::Binary(self.rng.choice([Binary::Add, Binary::Sub, Binary::Xor, Binary::Max]).unwrap(), a, b),
         };
         self.define(expr);
+    }
+
+    /// Shuffles two loads of nearby runs. What comes between may overwrite their cells.
+    fn gather(&mut self, depth: u32) {
+        let (ty, buffer) = (self.ty, if self.rng.bool() { X } else { SCRATCH });
+        let base = self.index_up_to((VECTORS - 3) * ty.lanes as i64);
+        let [a, b] = [(); 2].map(|()| {
+            let starts = ops::nearby_starts(ty, 3, &mut self.rng);
+            self.define(Expr::Load(Access { buffer, base: base.clone(), starts: starts.into() }))
+        });
+        match self.rng.u8(..4) {
+            0 => self.builder.store(SCRATCH, base, a),
+            1 => self.op(depth),
+            _ => {}
+        }
+        let picks = ops::picks(ty, &mut self.rng).into_iter().map(Some).collect();
+        self.define(Expr::Shuffle(a, b, picks));
     }
 
     /// Makes a block, in which `start` runs first and `end` last.
@@ -117,7 +136,7 @@ impl Nest {
         start(self);
         (0..self.rng.usize(..2 * self.size)).for_each(|_| self.op(depth));
         let mut sum = self.operand();
-        for value in self.values[values..].to_vec() {
+        for &value in &self.values[values..] {
             if self.rng.bool() {
                 sum = self.builder.value(self.ty, Expr::Binary(Binary::Sub, value, sum));
             }

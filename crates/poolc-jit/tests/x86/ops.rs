@@ -252,3 +252,64 @@ fn load_and_store() {
         }
     });
 }
+
+/// Where each group of a load starts, so that all lie within so many `vectors`.
+pub fn nearby_starts(ty: Type, vectors: usize, rng: &mut Rng) -> Vec<Option<i64>> {
+    let step = if rng.u8(..4) == 0 { 1 } else { 4usize.div_ceil(ty.dtype.bytes()) };
+    let last = (vectors * ty.lanes - ty.group_lanes()) / step;
+    (0..ty.lanes / ty.group_lanes()).map(|_| Some((rng.usize(..=last) * step) as i64)).collect()
+}
+
+#[test]
+fn shuffles_of_nearby_loads_stay_inside_their_buffer() {
+    for_each_type(|isa, ty, rng| {
+        for _ in 0..if ty.bytes() > Type::GROUP_BYTES { 40 } else { 0 } {
+            let (mut builder, vectors) = (Builder::default(), rng.usize(1..6));
+            let loads = Vec::from_iter((0..rng.usize(1..5)).map(|_| nearby_starts(ty, vectors, rng)));
+            let starts = || loads.iter().flatten().flatten();
+            let (least, most) = (starts().min().unwrap(), starts().max().unwrap());
+            let buffer = builder.buffer(Role::In, ty.dtype, most - least + ty.group_lanes() as i64);
+            let y = builder.buffer(Role::Out, ty.dtype, ty.lanes as i64);
+            let access = |starts: &[_]| Access { buffer, base: (-least).into(), starts: starts.into() };
+            let mut values = Vec::from_iter(loads.iter().map(|starts| builder.value(ty, Expr::Load(access(starts)))));
+            for _ in 0..rng.usize(..4) {
+                let (a, b) = (*values.last().unwrap(), *rng.choice(&values).unwrap());
+                values.push(builder.value(ty, Expr::Shuffle(a, b, picks(ty, rng).into_iter().map(Some).collect())));
+            }
+            builder.store(y, 0, *values.last().unwrap());
+            check_bits(&builder.finish(), isa, rng);
+        }
+    });
+}
+
+#[test]
+fn extreme_of_selected_lanes() {
+    for_each_type(|isa, ty, rng| {
+        for op in [Binary::Max, Binary::Min].into_iter().filter(|op| op.accepts(ty.dtype)) {
+            for otherwise in [ty.dtype.lowest(), ty.dtype.highest()] {
+                let func = map(ty, ty, |builder, [a, b, _]| {
+                    let mask_ty = ty.with(ty.dtype.mask());
+                    let flags = (0..ty.lanes).map(|_| u64::from(rng.bool()) * ty.dtype.ones()).collect();
+                    let mask = builder.value(mask_ty, Expr::Const(flags));
+                    let otherwise = builder.value(ty, Expr::Const(vec![otherwise; ty.lanes]));
+                    let mut operands = [a, builder.value(ty, Expr::Select(mask, b, otherwise))];
+                    rng.shuffle(&mut operands);
+                    builder.value(ty, Expr::Binary(op, operands[0], operands[1]))
+                });
+                check_arithmetic(&func, isa, rng, true, false);
+                let input = input_within(&func, rng, &[-0.0, 0.0, 1.0, 2.0]);
+                let [exact, fast] = [false, true].map(|assume_no_nan| machine::compile(&func, isa, assume_no_nan));
+                assert_eq!(machine::run(&func, isa, &exact, &input), machine::run(&func, isa, &fast, &input));
+            }
+        }
+    });
+}
+
+#[test]
+fn index_of_many_terms() {
+    let ty = Type::new(DType::I64, 2);
+    let i = Affine::from(poolc_ir::Var(0));
+    let index = (2..60).fold(i.clone(), |sum, divisor| sum + &((i.clone() * 61).floor_div(divisor) * divisor));
+    let func = map(ty, ty, |builder, _| builder.value(ty, Expr::Index(index)));
+    ISAS.into_iter().for_each(|isa| check_bits(&func, isa, &mut Rng::with_seed(1)));
+}

@@ -162,14 +162,15 @@ impl<'a> Allocator<'a> {
     /// The memory operand that stands for `reg`, if there is one and a register would not serve it better.
     fn fold(&mut self, reg: Reg, bytes: usize) -> Option<Operand> {
         let id = reg.id();
-        if self.states[id].place.is_some() {
-            return None;
-        }
-        let has_room = self.free(reg.view().class()).count_ones() > 1;
-        if has_room && self.liveness.next_use(id, self.position) <= self.scope.end {
+        if self.states[id].place.is_some() || self.is_worth_a_register(id) {
             return None;
         }
         self.in_memory(id, bytes)
+    }
+
+    /// Whether there is room for a value, and this region uses it again.
+    fn is_worth_a_register(&mut self, id: usize) -> bool {
+        self.free(self.view(id).class()).count_ones() > 1 && self.liveness.next_use(id, self.position) <= self.scope.end
     }
 
     /// Where the first `bytes` of a value can be read, if anywhere.
@@ -203,6 +204,10 @@ impl<'a> Allocator<'a> {
 
     /// A place for `def` that holds the value `tied`, and may be overwritten.
     fn tie(&mut self, def: usize, tied: usize) -> Place {
+        // A move costs less than loading the value again.
+        if self.is_worth_a_register(tied) {
+            self.fetch(Reg::new(tied, self.view(tied)));
+        }
         let dying = self.states[tied].place.filter(|_| self.liveness.last(tied) == self.position);
         dying.unwrap_or_else(|| self.acquire_copy(def, tied))
     }

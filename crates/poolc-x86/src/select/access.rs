@@ -5,12 +5,12 @@ use crate::Isa;
 use crate::mir::{Address, Inst, Reg, View};
 use crate::opcode::*;
 use iced_x86::Code;
-use poolc_ir::{Access, Expr, Type, Value};
+use poolc_ir::{Access, Affine, BufferId, Expr, Type, Value};
 use smallvec::SmallVec;
 
 /// Some neighbouring runs of an access: a power of two of them, each of `run_bytes`.
 #[derive(Clone, Copy)]
-struct Runs<'a> {
+pub struct Runs<'a> {
     access: &'a Access,
     starts: &'a [Option<i64>],
     run_bytes: usize,
@@ -18,7 +18,7 @@ struct Runs<'a> {
 }
 
 impl<'a> Runs<'a> {
-    fn new(access: &'a Access, ty: Type) -> Self {
+    pub fn new(access: &'a Access, ty: Type) -> Self {
         let (run_bytes, element_bytes) = (ty.bytes() >> access.starts.len().ilog2(), ty.dtype.bytes() as i64);
         Self { access, starts: &access.starts, run_bytes, element_bytes }
     }
@@ -65,7 +65,7 @@ impl<'a> Runs<'a> {
         }
     }
 
-    fn all_pieces(self) -> SmallVec<[Piece; 4]> {
+    pub fn all_pieces(self) -> SmallVec<[Piece; 4]> {
         let mut pieces = SmallVec::new();
         self.pieces(0, &mut pieces);
         pieces
@@ -73,13 +73,18 @@ impl<'a> Runs<'a> {
 }
 
 /// Adjacent `bytes` that start at byte `lane` of a vector, and `origin` bytes from the base of an access.
-struct Piece {
-    lane: usize,
-    bytes: usize,
-    origin: i64,
+pub struct Piece {
+    pub lane: usize,
+    pub bytes: usize,
+    pub origin: i64,
 }
 
 impl<'a> Selector<'a> {
+    pub(super) fn prefetch(&mut self, buffer: BufferId, index: &'a Affine) {
+        let address = Address { buffer: None, ..self.address(buffer, index, 0) };
+        self.effect(Inst::new(Code::Prefetcht0_m8, &[]).memory(address));
+    }
+
     pub(super) fn load(&mut self, ty: Type, access: &'a Access) -> Reg {
         let view = self.view(ty);
         self.load_runs(Runs::new(access, ty)).viewed(view)

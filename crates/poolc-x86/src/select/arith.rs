@@ -46,6 +46,9 @@ impl Selector<'_> {
         };
         let swaps = !matches!(op, Binary::Sub | Binary::Div) && rank(a) > rank(b);
         let (a, b) = if swaps { (b, a) } else { (a, b) };
+        if let Some(reg) = self.masked_extreme(op, ty, a, b).or_else(|| self.masked_extreme(op, ty, b, a)) {
+            return reg;
+        }
         let mut second = self.reg(b);
         let is_constant = matches!(self.known(b).expr, Some(Expr::Const(_)));
         if op == Binary::Div && ty.dtype.is_float() && ty.bytes() < 16 && !is_constant {
@@ -53,6 +56,24 @@ impl Selector<'_> {
             second = self.broadcast(View::Xmm, second, ty.bytes());
         }
         self.binary(op, ty, self.reg(a), second)
+    }
+
+    /// `Max` or `Min` as one masked instruction, if a constant mask puts the identity in some lanes of `b`.
+    fn masked_extreme(&mut self, op: Binary, ty: Type, a: Value, b: Value) -> Option<Reg> {
+        let identity = match op {
+            Binary::Max if self.isa == Isa::Avx512 => ty.dtype.lowest(),
+            Binary::Min if self.isa == Isa::Avx512 => ty.dtype.highest(),
+            _ => return None,
+        };
+        let &Expr::Select(mask, b, otherwise) = self.sole_use(b)? else { return None };
+        let (Expr::Const(flags), Expr::Const(otherwise)) = (self.known(mask).expr?, self.known(otherwise).expr?) else {
+            return None;
+        };
+        if otherwise.iter().any(|&lane| lane != identity) {
+            return None;
+        }
+        let mask = self.mask_constant(flags.iter().map(|&flag| flag != 0));
+        Some(self.extreme_of(op, ty.dtype, self.reg(a), self.reg(b), Some(mask)))
     }
 
     fn binary(&mut self, op: Binary, ty: Type, a: Reg, b: Reg) -> Reg {
@@ -64,8 +85,6 @@ impl Selector<'_> {
             (Sub, F32 | F64) => by_float(dtype, [SUBPS, SUBPD]),
             (Mul, F32 | F64) => by_float(dtype, [MULPS, MULPD]),
             (Div, F32 | F64) => by_float(dtype, [DIVPS, DIVPD]),
-            (Max, F32 | F64) => return self.float_extreme(by_float(dtype, [MAXPS, MAXPD]), dtype, a, b),
-            (Min, F32 | F64) => return self.float_extreme(by_float(dtype, [MINPS, MINPD]), dtype, a, b),
             (Add, _) => by_size(dtype.bytes(), [PADDB, PADDW, PADDD, PADDQ]),
             (Sub, _) => by_size(dtype.bytes(), [PSUBB, PSUBW, PSUBD, PSUBQ]),
             (Mul, I64) if self.isa == Isa::Avx2 => return self.multiply_i64(a, b),
@@ -77,27 +96,33 @@ impl Selector<'_> {
                 let a_wins = self.compare(if op == Max { Compare::Above } else { Compare::Below }, dtype, a, b);
                 return self.choose(dtype, a_wins, a, b);
             }
-            (Max, U8) => PMAXUB,
-            (Max, U16) => PMAXUW,
-            (Max, _) => by_size(dtype.bytes(), [PMAXSB, PMAXSW, PMAXSD, PMAXSQ]),
-            (Min, U8) => PMINUB,
-            (Min, U16) => PMINUW,
-            (Min, _) => by_size(dtype.bytes(), [PMINSB, PMINSW, PMINSD, PMINSQ]),
+            (Max | Min, _) => return self.extreme_of(op, dtype, a, b, None),
         };
         self.apply(opcode, &[a, b])
     }
 
-    /// `maxps` and `minps` pass on a NaN in their second operand, but drop one in the first.
-    fn float_extreme(&mut self, opcode: Opcode, dtype: DType, a: Reg, b: Reg) -> Reg {
-        if self.assume_no_nan {
-            return self.apply(opcode, &[a, b]);
-        }
-        if self.isa == Isa::Avx512 {
+    /// `Max` or `Min`. The lanes that `mask` leaves out keep `a`.
+    fn extreme_of(&mut self, op: Binary, dtype: DType, a: Reg, b: Reg, mut mask: Option<Reg>) -> Reg {
+        let opcodes = match dtype {
+            DType::F32 => [MAXPS, MINPS],
+            DType::F64 => [MAXPD, MINPD],
+            DType::U8 => [PMAXUB, PMINUB],
+            DType::U16 => [PMAXUW, PMINUW],
+            _ => [[PMAXSB, PMAXSW, PMAXSD, PMAXSQ], [PMINSB, PMINSW, PMINSD, PMINSQ]]
+                .map(|all| by_size(dtype.bytes(), all)),
+        };
+        let opcode = opcodes[usize::from(op == Binary::Min)];
+        // `maxps` and `minps` pass on a NaN in their second operand, but drop one in the first.
+        if dtype.is_float() && !self.assume_no_nan {
+            if self.isa == Isa::Avx2 {
+                let (extreme, is_nan) = (self.apply(opcode, &[a, b]), self.compare(Compare::Unordered, dtype, a, a));
+                return self.apply(ORPS, &[extreme, is_nan]);
+            }
             let is_number = self.compare(Compare::Equal, dtype, a, a);
-            return self.define(a.view(), self.folding(opcode, &[a, b]).tied(a).masked(is_number));
+            mask = Some(mask.map_or(is_number, |mask| self.logic(Binary::And, dtype, mask, is_number)));
         }
-        let (extreme, is_nan) = (self.apply(opcode, &[a, b]), self.compare(Compare::Unordered, dtype, a, a));
-        self.apply(ORPS, &[extreme, is_nan])
+        let inst = self.folding(opcode, &[a, b]);
+        self.define(a.view(), mask.map_or(inst, |mask| inst.tied(a).masked(mask)))
     }
 
     fn multiply_i64(&mut self, a: Reg, b: Reg) -> Reg {

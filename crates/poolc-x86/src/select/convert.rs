@@ -51,8 +51,11 @@ impl Selector<'_> {
         if a.view() == View::Xmm {
             return gathered;
         }
-        let halves = [0, Type::GROUP_BYTES].map(|lane| self.part(gathered, lane, Type::GROUP_BYTES));
         let join = |n: usize| (n < to.lanes).then(|| n / lanes * group + n % lanes);
+        if lanes * unit >= 4 {
+            return self.shuffle(to.dtype, [gathered; 2], Picks::new(unit, View::Ymm, join)).viewed(View::Xmm);
+        }
+        let halves = [0, Type::GROUP_BYTES].map(|lane| self.part(gathered, lane, Type::GROUP_BYTES));
         self.shuffle(to.dtype, halves, Picks::new(unit, View::Xmm, join))
     }
 }

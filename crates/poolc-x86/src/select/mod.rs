@@ -5,6 +5,7 @@
 mod access;
 mod arith;
 mod convert;
+mod gather;
 mod index;
 mod mask;
 mod shuffle;
@@ -13,8 +14,9 @@ use crate::allocate::load_code;
 use crate::mir::{Address, Carry, Control, Definition, Inst, Node, Program, Reg, Region, View};
 use crate::opcode::{Opcode, XORPS};
 use crate::{Input, Isa};
+use gather::Gathers;
 use index::{Indices, Stepping};
-use poolc_ir::{DType, Expr, Func, Loop, Op, Type, Unary, Value, When};
+use poolc_ir::{BufferId, DType, Expr, Func, Loop, Op, Type, Unary, Value, When};
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
@@ -29,6 +31,8 @@ struct Known<'a> {
     /// On AVX-512, the same value in a mask register.
     mask: Option<Reg>,
     uses: u32,
+    /// When it was made.
+    position: u32,
 }
 
 /// A block that is still being filled.
@@ -49,6 +53,9 @@ struct Selector<'a> {
     /// By view and contents.
     constants: FxHashMap<(View, Bytes), Reg>,
     indices: Indices<'a>,
+    gathers: Gathers<'a>,
+    /// By buffer: when it was last stored to, or the meaning of an index last changed.
+    changed: Vec<u32>,
     program: Program,
 }
 
@@ -62,6 +69,8 @@ pub fn run(func: &Func, ops: &[Op], isa: Isa, scratch_offsets: &[usize], assume_
         blocks: vec![Block::default()],
         constants: FxHashMap::default(),
         indices: Indices::default(),
+        gathers: Gathers::default(),
+        changed: vec![0; func.buffers.len()],
         program: Program::default(),
     };
     selector.fresh(0, Reg::INPUTS.view());
@@ -102,7 +111,14 @@ impl<'a> Selector<'a> {
                 Op::Define(var, index) => self.define_var(*var, index),
                 Op::Let(value, expr) => self.expr(*value, expr),
                 Op::Store(access, value) => self.store(access, *value),
+                Op::Prefetch(buffer, index) => self.prefetch(*buffer, index),
                 Op::Pool(_) | Op::Window(_) | Op::Scatter(_) => panic!("a leaf holds only the ops that it supports"),
+            }
+            let now = self.now();
+            match op {
+                Op::Let(..) => {}
+                Op::Store(access, _) => self.changed[access.buffer.0 as usize] = now,
+                _ => self.changed.fill(now),
             }
         }
     }
@@ -147,6 +163,7 @@ impl<'a> Selector<'a> {
     /// Starts a region, and gives what [`Self::close`] needs to forget its variables.
     fn open(&mut self) -> usize {
         self.blocks.push(Block::default());
+        self.changed.fill(self.program.last_position);
         self.indices.bound_vars()
     }
 
@@ -160,7 +177,7 @@ impl<'a> Selector<'a> {
     fn expr(&mut self, value: Value, expr: &'a Expr) {
         let ty = self.func.type_of(value);
         let mask = if self.isa == Isa::Avx512 { self.mask_form(expr) } else { None };
-        let reg = match (expr, mask) {
+        let reg = self.gather(value, expr).unwrap_or_else(|| match (expr, mask) {
             (&Expr::Unary(Unary::Bitcast, a), _) => self.reg(a),
             (_, Some(mask)) => self.mask_to_vector(ty, mask),
             (Expr::Const(lanes), _) => self.lanes(ty, lanes),
@@ -174,9 +191,20 @@ impl<'a> Selector<'a> {
             (Expr::Shuffle(a, b, picks), _) => self.shuffle_values(ty, [*a, *b], picks),
             (&Expr::Part(whole, n), _) => self.part(self.reg(whole), n * ty.bytes(), ty.bytes()),
             (Expr::Param(_) | Expr::Position(_) | Expr::Count(..), _) => unreachable!("only formulas have these"),
-        };
+        });
+        let position = self.now();
         let known = &mut self.values[value.0 as usize];
-        *known = Known { expr: Some(expr), reg: Some(reg), mask, ..*known };
+        *known = Known { expr: Some(expr), reg: Some(reg), mask, position, ..*known };
+    }
+
+    /// A clock that every emitted instruction advances.
+    fn now(&self) -> u32 {
+        self.program.last_position
+    }
+
+    /// Whether a load that was made at `position` could be repeated here.
+    fn is_current(&self, buffer: BufferId, position: u32) -> bool {
+        position > self.changed[buffer.0 as usize]
     }
 
     fn known(&self, value: Value) -> Known<'a> {

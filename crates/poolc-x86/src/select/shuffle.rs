@@ -5,6 +5,7 @@ use super::{Bytes, Selector};
 use crate::Isa;
 use crate::mir::{Reg, View};
 use crate::opcode::*;
+use itertools::Itertools;
 use poolc_ir::{DType, Expr, Type, Value};
 use smallvec::SmallVec;
 
@@ -14,7 +15,7 @@ const ZERO_BYTE: u8 = 0x80;
 /// For each `unit` bytes of a whole register, which unit of the two joined sources goes there.
 #[derive(Clone)]
 pub struct Picks {
-    unit: usize,
+    pub unit: usize,
     picks: SmallVec<[Option<u8>; Type::MAX_BYTES]>,
 }
 
@@ -57,7 +58,7 @@ impl Picks {
     }
 
     /// What each `size` bytes of the result are, counted in `size` bytes. `size` is at most the unit.
-    fn split(&self, size: usize) -> impl Iterator<Item = Option<usize>> {
+    pub fn split(&self, size: usize) -> impl Iterator<Item = Option<usize>> {
         let parts = self.unit / size;
         self.picks.iter().flat_map(move |pick| (0..parts).map(move |n| pick.map(|from| usize::from(from) * parts + n)))
     }
@@ -146,8 +147,30 @@ impl Selector<'_> {
             let blended = self.blend(dtype, picks.unit, sources, |n| second >> n & 1 == 1);
             return self.shuffle(dtype, [blended; 2], picks);
         }
+        if let Some(pattern) = picks.pattern().filter(|_| picks.unit == 4) {
+            return self.shuffle_twice(sources, &pattern);
+        }
         let halves = [0, 1].map(|source| self.shuffle_bytes(sources, source, &picks));
         self.apply(POR, &halves)
+    }
+
+    /// `shufps` fills each half of a group from one operand, so a first one collects the halves that mix sources.
+    fn shuffle_twice(&mut self, sources: [Reg; 2], pattern: &Pattern) -> Reg {
+        let (mut collect, mut order) = (0, 0);
+        let unmixed = [0, 1].map(|half| {
+            let moves = (2 * half..2 * half + 2).filter_map(|to| Some((to, pattern[to]?)));
+            let source = moves.clone().map(|(_, (source, _))| source).all_equal_value().ok();
+            for (to, (from_source, mut from)) in moves {
+                if source.is_none() {
+                    let stopover = 2 * from_source + half;
+                    collect |= std::mem::replace(&mut from, stopover) << (2 * stopover);
+                }
+                order |= from << (2 * to);
+            }
+            source
+        });
+        let collected = self.apply_with(SHUFPS, &sources, collect);
+        self.apply_with(SHUFPS, &unmixed.map(|source| source.map_or(collected, |source| sources[source])), order)
     }
 
     /// A shuffle within groups by an instruction that needs no control vector.
