@@ -23,4 +23,4 @@ pub use op::{Access, Buffer, BufferId, Carry, Expr, Func, Loop, Op, Role, Value,
 pub use text::{ParseError, parse, parse_and_verify};
 pub use types::{DType, Machine, Type};
 pub use verify::{Verified, VerifyError, verify};
-pub use window::{Edge, Formula, Output, Reducer, Region, Scatter, Span, Taps, Term, View, Window};
+pub use window::{Edge, Formula, LaneAxes, Output, Reducer, Region, Scatter, Span, Taps, Term, View, Window};

@@ -166,3 +166,10 @@ pub struct Machine {
     pub l1_bytes: usize,
     pub l2_bytes: usize,
 }
+
+impl Machine {
+    /// Whether one instruction takes any 4-byte units of two vectors. On x86-64 that came with 64-byte vectors.
+    pub fn permutes_pairs(&self) -> bool {
+        self.vector_bytes == Type::MAX_BYTES
+    }
+}

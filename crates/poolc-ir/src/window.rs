@@ -118,8 +118,17 @@ pub struct Window {
     /// Tensors that the finishes read at the target's coordinates.
     pub extras: Vec<View>,
     pub outputs: Vec<Output>,
-    /// Once the op is a register block: the axes whose cells, flattened, go into vector lanes.
-    pub lanes: Option<Range<usize>>,
+    /// Set once the op is a register block.
+    pub lanes: Option<LaneAxes>,
+}
+
+/// How a register block uses vector lanes. It does not change what the block computes.
+#[derive(Clone, Debug, PartialEq)]
+pub struct LaneAxes {
+    /// The axes whose cells, flattened, go into lanes.
+    pub axes: Range<usize>,
+    /// Taps along the lanes come from shuffles of whole source vectors, and not from a load each.
+    pub is_shifted: bool,
 }
 
 /// For each cell of `region` in row-major order, with `i` its `i64` in `indices`: if `0 <= i < extent`, its element

@@ -101,7 +101,7 @@ impl Elider {
             let mut moves = false;
             stretch.origin.for_each_var(&mut |used| moves |= used == var);
             if moves {
-                let has_lanes = window.lanes.as_ref().is_some_and(|lanes| lanes.contains(&axis));
+                let has_lanes = window.lanes.as_ref().is_some_and(|lanes| lanes.axes.contains(&axis));
                 let most = if has_lanes && window.region.size[axis] > 1 { self.peel.lanes } else { self.peel.rows };
                 cuts.extend(cuts_for(&stretch, scope, var, most.min(copies)));
             }

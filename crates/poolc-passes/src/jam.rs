@@ -11,7 +11,7 @@ use crate::cover::{Step, cover};
 use crate::scope::{rewrite, rewrite_windows};
 use crate::vectorise::lane_count;
 use crate::{Error, Scheduler};
-use poolc_ir::{Func, Op, Region, Scatter, View, Window};
+use poolc_ir::{Func, LaneAxes, Op, Region, Scatter, View, Window};
 
 pub fn run(func: &mut Func, scheduler: &mut Scheduler) -> Result<(), Error> {
     rewrite_windows(func, |func, scope, window| {
@@ -29,8 +29,8 @@ pub fn run(func: &mut Func, scheduler: &mut Scheduler) -> Result<(), Error> {
             let is_periodic = window.terms.iter().any(|term| term.taps[lanes.start].span.divisor > 1);
             step.shortest = fills_a_vector.min(step.length - i64::from(is_periodic));
         }
-        let mut body =
-            |_: &mut Func, region| vec![Window { region, lanes: Some(lanes.clone()), ..window.clone() }.into()];
+        let lanes = Some(LaneAxes { axes: lanes, is_shifted: block.shifted });
+        let mut body = |_: &mut Func, region| vec![Window { region, lanes: lanes.clone(), ..window.clone() }.into()];
         Ok(cover(func, &window.region, &steps, &mut body))
     })?;
     rewrite(func, |func, _, op| match op {

@@ -17,6 +17,7 @@ mod scan;
 pub mod schedule;
 mod scope;
 mod separate;
+mod shuffle;
 mod tile;
 mod vectorise;
 

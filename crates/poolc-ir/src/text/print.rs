@@ -165,7 +165,9 @@ impl Printer<'_, '_> {
     }
 
     fn window(&mut self, window: &Window) -> fmt::Result {
-        let lanes = window.lanes.as_ref().map_or(String::new(), |axes| format!(" lanes {axes:?}"));
+        let lanes = window.lanes.as_ref().map_or(String::new(), |lanes| {
+            format!(" lanes {:?}{}", lanes.axes, if lanes.is_shifted { " shifted" } else { "" })
+        });
         let identity = window.reducer.identity(&window.dtypes());
         let tuple =
             list(window.empty.iter().zip(identity).map(|(&(dtype, bits), identity)| match bits == identity.1 {

@@ -63,7 +63,7 @@ impl Verifier<'_> {
     pub(super) fn window(&mut self, window: &Window) -> Checked {
         self.share_rank(&window.region)?;
         let (cell, tuple) = (self.enter(&window.region)?, window.dtypes());
-        if let Some(axes) = &window.lanes {
+        if let Some(axes) = window.lanes.as_ref().map(|lanes| &lanes.axes) {
             ensure!(axes.start <= axes.end && axes.end <= cell.len(), "lanes {axes:?} are not axes of the region");
         }
         self.reducer(window, &tuple)?;

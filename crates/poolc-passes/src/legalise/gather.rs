@@ -6,6 +6,7 @@
 
 use super::readable::{Loads, Neighbours};
 use crate::emit::{Emitter, access};
+use crate::shuffle;
 use itertools::Itertools;
 use poolc_ir::{Access, Expr, Type, Value};
 use smallvec::SmallVec;
@@ -49,11 +50,7 @@ pub fn expand(code: &mut Emitter, ty: Type, gather: &Access, loads: &Loads) -> O
     let start = |chunks: &Chunks, n: usize| chunks.starts.get(n).or(chunks.starts.last()).copied().or(spare);
     let vectors = (0..count).map(|n| load(&mut groups.iter().map(|chunks| start(chunks, n)), group)).collect_vec();
     let sources = groups.iter().flat_map(|chunks| chunks.sources.iter().copied()).collect_vec();
-    Some(match regular_phase(&sources, group, count) {
-        // One shuffle takes every other lane of two vectors, if lanes are wide enough for the float shuffles.
-        Some(phase) if count > 2 || ty.dtype.bytes() < 4 => transpose(code, ty, vectors, phase),
-        _ => merge(code, ty, &vectors, &sources),
-    })
+    Some(shuffle::within_groups(code, vectors, &sources))
 }
 
 /// The chunks of one group.
@@ -78,64 +75,4 @@ impl Chunks {
         let sources = lanes.iter().map(|offset| source((*offset)?)).collect();
         Some(Self { starts, sources })
     }
-}
-
-/// The `phase` for which the lanes are every `count`th cell, from `phase` on, of their chunks laid end to end.
-fn regular_phase(sources: &[Option<(usize, usize)>], group: usize, count: usize) -> Option<usize> {
-    let phase = |(lane, source): (usize, &Option<(usize, usize)>)| {
-        source.map(|(chunk, place)| (chunk * group + place).wrapping_sub(lane % group * count))
-    };
-    let phase = sources.iter().enumerate().filter_map(phase).all_equal_value().ok()?;
-    (count > 1 && count.is_power_of_two() && phase < count).then_some(phase)
-}
-
-/// A shuffle that does the same in each group: `pick(lane)` is an operand and a place in its group.
-fn shuffle_groups(code: &mut Emitter, ty: Type, [a, b]: [Value; 2], pick: impl Fn(usize) -> (usize, usize)) -> Value {
-    let group = ty.group_lanes();
-    let picks = (0..ty.lanes).map(|lane| (lane - lane % group, pick(lane % group)));
-    code.emit(
-        ty,
-        Expr::Shuffle(
-            a,
-            b,
-            picks.map(|(first, (operand, place))| Some((operand * ty.lanes + first + place) as u8)).collect(),
-        ),
-    )
-}
-
-/// Sorts each chunk into a unit for each phase, then zips ever wider units: one column of a transposition.
-fn transpose(code: &mut Emitter, ty: Type, mut vectors: Vec<Value>, mut phase: usize) -> Value {
-    let (group, count) = (ty.group_lanes(), vectors.len());
-    let mut unit = group / count;
-    if unit > 1 {
-        for vector in &mut vectors {
-            *vector = shuffle_groups(code, ty, [*vector; 2], |lane| (0, lane % unit * count + lane / unit));
-        }
-    }
-    while vectors.len() > 1 {
-        let units_in_half = group / unit / 2;
-        let half = phase / units_in_half * (group / 2);
-        let zip = |lane: usize| (lane / unit % 2, half + lane / unit / 2 * unit + lane % unit);
-        vectors = vectors.chunks(2).map(|pair| shuffle_groups(code, ty, [pair[0], pair[1]], zip)).collect();
-        (phase, unit) = (phase % units_in_half, unit * 2);
-    }
-    vectors[0]
-}
-
-/// Brings each chunk's lanes into their places, a chunk at a time.
-fn merge(code: &mut Emitter, ty: Type, vectors: &[Value], sources: &[Option<(usize, usize)>]) -> Value {
-    let last = vectors.len() - 1;
-    (last.min(1)..=last).fold(vectors[0], |merged, newest| {
-        let pick = |(lane, source): (usize, &Option<(usize, usize)>)| {
-            let (chunk, place) = (*source)?;
-            let in_chunk = lane - lane % ty.group_lanes() + place;
-            match chunk {
-                0 if newest <= 1 => Some(in_chunk),
-                _ if chunk == newest => Some(ty.lanes + in_chunk),
-                _ => (chunk < newest).then_some(lane),
-            }
-        };
-        let picks = sources.iter().enumerate().map(pick).map(|pick| Some(pick? as u8)).collect();
-        code.emit(ty, Expr::Shuffle(merged, vectors[newest], picks))
-    })
 }

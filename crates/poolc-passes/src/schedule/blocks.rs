@@ -77,7 +77,7 @@ struct Model<'a> {
 pub fn best(machine: &Machine, window: &Window, scope: &Scope) -> (Block, f64) {
     let model = Model::new(machine, window, scope);
     let rank = model.axes.len();
-    let mut best = (Block { size: vec![1; rank], lanes: [rank, rank] }, f64::INFINITY);
+    let mut best = (Block { size: vec![1; rank], lanes: [rank, rank], shifted: false }, f64::INFINITY);
     let mut inner = 1;
     for axis in (0..rank).rev().filter(|&axis| axis + 1 == rank || model.axes[axis].size > 1) {
         if inner <= 8 * model.width {
@@ -304,7 +304,7 @@ impl<'a> Model<'a> {
             }
         }
         if least < best.1 {
-            *best = (Block { size: cuts.iter().map(|cut| cut.length).collect(), lanes: lanes.range }, least);
+            *best = (Block { size: cuts.iter().map(|cut| cut.length).collect(), lanes: lanes.range, shifted: false }, least);
         }
     }
 

@@ -52,6 +52,9 @@ pub struct Block {
     pub size: Vec<i64>,
     /// The axes from the first up to the second give the lanes.
     pub lanes: [usize; 2],
+    /// Taps along the lanes are reached by shuffles, and not by loads.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub shifted: bool,
 }
 
 /// Into how many pieces a loop may be cut, by whether its axis gives rows or lanes.

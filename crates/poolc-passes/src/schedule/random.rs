@@ -68,7 +68,7 @@ pub fn block(rng: &mut Rng, window: &Window) -> Block {
         size[axis] = if rng.bool() { most } else { up_to(rng, most) };
         *left /= size[axis];
     }
-    Block { size, lanes: [start, end] }
+    Block { size, lanes: [start, end], shifted: rng.bool() }
 }
 
 pub fn peel(rng: &mut Rng) -> Peel {

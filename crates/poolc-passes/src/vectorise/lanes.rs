@@ -4,6 +4,7 @@ use crate::edges::Stretch;
 use crate::scope::Scope;
 use itertools::Itertools;
 use poolc_ir::Window;
+use std::ops::RangeInclusive;
 
 pub struct Lanes {
     /// The axes that vary within a vector.
@@ -19,19 +20,19 @@ pub struct Lanes {
 }
 
 impl Lanes {
-    pub fn deal(window: &Window, scope: &Scope, most: usize) -> Self {
+    pub fn deal(window: &Window, scope: &Scope, widths: RangeInclusive<usize>) -> Self {
         let size = &window.region.size;
         let is_fixed = |&axis: &usize| {
             let stretch = |taps| Stretch { taps, origin: window.region.origin[axis].clone(), len: size[axis] };
             window.terms.iter().all(|term| stretch(&term.taps[axis]).is_fixed(scope))
         };
-        let axes: Vec<_> =
-            window.lanes.clone().unwrap_or(0..0).filter(|&axis| size[axis] > 1).filter(is_fixed).collect();
+        let axes = window.lanes.iter().flat_map(|lanes| lanes.axes.clone());
+        let axes: Vec<_> = axes.filter(|&axis| size[axis] > 1).filter(is_fixed).collect();
         let cells = axes.iter().map(|&axis| size[axis] as usize).product::<usize>();
-        let width = most.min(cells.next_power_of_two());
+        let width = cells.next_power_of_two().clamp(*widths.start(), *widths.end());
         // Lanes are never left empty: the last vector, or the upper half of the only one, overlaps what comes before.
-        let run = if cells < width { width / 2 } else { width };
-        let dealt = (0..cells).step_by(run).flat_map(|start| (0..run).map(move |lane| start.min(cells - run) + lane));
+        let run = width.min(1 << cells.ilog2());
+        let dealt = (0..cells.max(width)).step_by(run).flat_map(|start| (0..run).map(move |lane| start.min(cells - run) + lane));
         let vectors = dealt.collect_vec().chunks(width).map(<[_]>::to_vec).collect();
 
         let mut coordinates = vec![vec![]; size.len()];

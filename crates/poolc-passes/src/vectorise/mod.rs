@@ -8,6 +8,7 @@
 mod formula;
 mod lanes;
 mod reduce;
+mod shifts;
 mod taps;
 
 use crate::emit::{Emitter, access};
@@ -19,6 +20,7 @@ use lanes::Lanes;
 use poolc_ir::{Expr, Formula, Func, Machine, Op, Type, Value, View, Window};
 use smallvec::SmallVec;
 
+pub use shifts::{MOST_SOURCE_VECTORS, pieces, pitch, shifted_axis};
 pub use taps::distinct_taps;
 
 /// No register block may hold more cells than this, nor a function more values, whatever the schedule says.
@@ -36,7 +38,7 @@ pub fn run(func: &mut Func, scheduler: &mut Scheduler) -> Result<(), Error> {
             Err(Error::Limit(format!("a schedule may ask for blocks of {MOST_CELLS} cells, and {MOST_VALUES} values")))
         }
         Op::Window(window) => {
-            let lanes = Lanes::deal(&window, scope, lane_count(&window, &machine));
+            let lanes = Lanes::deal(&window, scope, 1..=lane_count(&window, &machine));
             let code = Emitter { func, ops: vec![] };
             let combiners = &[false, true].map(|has_data| window.reducer.combine(&window.dtypes(), has_data));
             let mut block =
@@ -79,7 +81,8 @@ impl Block<'_> {
         let (window, lanes) = (self.window, self.lanes);
         let mut reduced = vec![None; lanes.rows.len() * lanes.vectors.len()];
         for term in &window.terms {
-            let later = self.reduce(term);
+            let is_shifted = window.lanes.as_ref().is_some_and(|lanes| lanes.is_shifted);
+            let later = is_shifted.then(|| self.reduce_by_shifts(term)).flatten().unwrap_or_else(|| self.reduce(term));
             reduced = self.combine(&reduced, &later);
         }
         // Rows share partial results and vectors do not, so finishing one vector at a time keeps few of them live.

@@ -19,12 +19,12 @@ const LONGEST_CHAIN: i64 = 32;
 /// A partial result, and whether every lane of it is known to hold data.
 #[derive(Clone)]
 pub struct Reduced {
-    tuple: Tuple,
-    has_data: bool,
+    pub tuple: Tuple,
+    pub has_data: bool,
 }
 
 /// For each row of the axes reduced so far and each vector, its partial result if it has met a tap.
-type Results = Vec<Option<Reduced>>;
+pub type Results = Vec<Option<Reduced>>;
 
 /// A term, and the tap that the recursion has reached on the outer axes.
 struct Walk<'a> {

@@ -222,15 +222,20 @@ impl Selector<'_> {
         self.apply(PSHUFB, &[sources[source], control])
     }
 
-    /// Any shuffle of 4-byte units, of one source on AVX2.
+    /// Any shuffle of 4-byte units.
     fn permute(&mut self, [a, b]: [Reg; 2], picks: &Picks) -> Reg {
         let view = a.view();
-        let order = |picks: &Picks, width: usize| picks.moves().map(|(to, _, from)| from << (width * to)).sum();
+        if let Some(groups) = picks.widened().filter(|groups| self.isa == Isa::Avx2 && groups.len() == 2) {
+            let order = groups.moves().map(|(to, source, from)| (2 * source + from) << (4 * to)).sum();
+            return self.apply_with(PERM2F128, &[a, b], order);
+        }
+        if a != b && self.isa == Isa::Avx2 {
+            let placed = [a, b].map(|source| self.permute([source; 2], picks));
+            let is_second = |n: usize| picks.picks[n].is_some_and(|from| usize::from(from) >= picks.len());
+            return self.blend(DType::F32, picks.unit, placed, is_second);
+        }
         if a == b && view == View::Ymm && picks.unit == 8 {
-            return match picks.widened().filter(|_| self.isa == Isa::Avx2) {
-                Some(groups) => self.apply_with(PERM2F128, &[a, a], order(&groups, 4)),
-                None => self.apply_with(PERMPD, &[a], order(picks, 2)),
-            };
+            return self.apply_with(PERMPD, &[a], picks.moves().map(|(to, _, from)| from << (2 * to)).sum());
         }
         let control = picks.split(4).flat_map(|pick| (pick.unwrap_or(0) as u32).to_le_bytes());
         let control = self.constant(view, &Bytes::from_iter(control));

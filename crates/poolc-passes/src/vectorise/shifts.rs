@@ -1,0 +1,202 @@
+//! A lane axis reduced in registers. Each source cell is loaded and mapped once, in whole vectors, and the other axes
+//! are reduced there. Neighbouring lanes then combine by shuffles, in runs that double:
+//!
+//! ```text
+//! two[i] = x[i] + x[i+1]      four[i] = two[i] + two[i+2]      y[o] = four[o] + four[o+4] + x[o+8]
+//! ```
+//!
+//! Cells are numbered by *position* along the axis, from the first tap of the block. Lane axes outside it are laid
+//! end to end with their padding between them, so that one shift serves them all.
+
+use super::lanes::Lanes;
+use super::reduce::{Reduced, Results};
+use super::taps::resolve;
+use super::{Block, Tuple};
+use crate::edges::Stretch;
+use crate::emit::Emitter;
+use crate::shuffle;
+use itertools::Itertools;
+use poolc_ir::pool::gcd;
+use poolc_ir::{Edge, Reducer, Span, Taps, Term, Window};
+use smallvec::SmallVec;
+use std::ops::Range;
+
+/// A block whose taps reach over more vectors than this is reduced from memory.
+pub const MOST_SOURCE_VECTORS: i64 = 96;
+
+/// The lane axis that can be reduced by shifts: the innermost with several taps, if it slides and may go last.
+pub fn shifted_axis(reducer: Reducer, term: &Term, lane_axes: impl Iterator<Item = usize>) -> Option<usize> {
+    let has_taps = |axis: &usize| term.taps[*axis].span.most_taps() > 1;
+    let axis = lane_axes.filter(has_taps).last()?;
+    let may_go_last = reducer.is_commutative() || !(0..axis).any(|outer| has_taps(&outer));
+    (may_go_last && term.taps[axis].span.divisor == 1).then_some(axis)
+}
+
+/// The runs that make up a window, as their first tap and the logarithm of their length. The first is the longest.
+pub fn pieces(span: &Span, reducer: Reducer) -> SmallVec<[(i64, u32); 8]> {
+    let taps = span.most_taps();
+    // Two or three runs of one length cost no more than doubling again, and keep fewer vectors live.
+    let longest = taps.ilog2() - 1;
+    let (mut pieces, mut tap) = (SmallVec::new(), 0);
+    while tap < taps {
+        let (left, log) = (taps - tap, (taps - tap).ilog2().min(longest));
+        let overlap = (2 << log) - left;
+        if reducer.is_idempotent()
+            && log < longest
+            && left > 1 << log
+            && (tap - overlap) * span.step % pitch(span, log + 1) == 0
+        {
+            pieces.push((tap - overlap, log + 1));
+            break;
+        }
+        pieces.push((tap, log));
+        tap += 1 << log;
+    }
+    pieces
+}
+
+/// Runs of `2^log` taps are only needed every so many positions.
+pub fn pitch(span: &Span, log: u32) -> i64 {
+    if log == 0 { 1 } else { gcd(span.scale, span.step << log) }
+}
+
+/// Partial results at the positions `first + pitch * n`, each with all the cells of the inner lane axes.
+#[derive(Clone)]
+struct Grid {
+    first: i64,
+    pitch: i64,
+    /// Each holds all the rows. Those before the first and after the last hold no data.
+    vectors: Vec<Results>,
+}
+
+struct Shifter<'a, 'b> {
+    block: &'a mut Block<'b>,
+    /// The cells of the lane axes inside the shifted one.
+    inner: i64,
+    width: i64,
+}
+
+impl Block<'_> {
+    /// As [`Self::reduce`], or `None` if no axis of this block can be shifted.
+    pub(super) fn reduce_by_shifts(&mut self, term: &Term) -> Option<Results> {
+        let (region, lanes) = (&self.window.region, self.lanes);
+        let axis = shifted_axis(self.window.reducer, term, lanes.axes.iter().copied())?;
+        let (taps, size, span) = (&term.taps[axis], region.size[axis], term.taps[axis].span);
+        let (base, runs) = resolve(&Stretch { taps, origin: region.origin[axis].clone(), len: size }, &self.scope)?;
+        let cells = |is_inner| lanes.axes.iter().filter(move |&&other| other != axis && (other > axis) == is_inner);
+        let [outer, inner] = [false, true].map(|is_inner| cells(is_inner).map(|&n| region.size[n]).product::<i64>());
+        let reach = span.scale.checked_mul(size - 1)?.checked_add(span.end - span.start)?;
+        let width = lanes.width as i64;
+        let period = ((reach - 1) / span.scale + 1).checked_mul(span.scale)?;
+        let tapped = runs.iter().filter(|run| !run.numbers.is_empty());
+        let ends = tapped.flat_map(|run| [run.numbers.start, run.numbers.end - 1].map(|n| run.first + n * span.step));
+        let (low, high) = ends.minmax().into_option().filter(|(low, high)| low < high)?;
+        if period.saturating_mul(outer * inner) > MOST_SOURCE_VECTORS * width {
+            return None;
+        }
+
+        let mut source = Window { terms: vec![term.clone()], ..self.window.clone() };
+        (source.region.origin[axis], source.region.size[axis]) = (base + low, high + 1 - low);
+        source.terms[0].taps[axis] = Taps { span: Span::SAME, edge: Edge::Inside };
+        let source_lanes = Lanes::deal(&source, &self.scope, lanes.width..=lanes.width);
+        let code = Emitter { func: self.code.func, ops: std::mem::take(&mut self.code.ops) };
+        let mut loader = Block { code, window: &source, scope: self.scope.clone(), lanes: &source_lanes, ..*self };
+        let loaded = loader.reduce(&source.terms[0]);
+        self.code.ops = loader.code.ops;
+
+        let mut shifter = Shifter { block: self, inner, width };
+        let mut levels = vec![shifter.spread(&loaded, &source_lanes, low..high + 1, period, outer)];
+        let (pieces, last) = (pieces(&span, source.reducer), period * (outer - 1) + span.scale * (size - 1));
+        for log in 1..=pieces[0].1 {
+            let (pitch, half) = (pitch(&span, log), span.step << (log - 1));
+            let first = (low + span.step - 2 * half).max(0) / pitch * pitch;
+            let count = (last + span.step * span.most_taps() - 2 * half - first) / pitch + 1;
+            let halves = [0, half].map(|offset| (&levels[log as usize - 1], first + offset));
+            let vectors = shifter.reduce(halves.into_iter(), pitch, count);
+            levels.push(Grid { first, pitch, vectors });
+        }
+        let pieces = pieces.iter().map(|&(tap, log)| (&levels[log as usize], tap * span.step));
+        let windows = shifter.reduce(pieces, span.scale, last / span.scale + 1);
+
+        let index = |cell: &usize| {
+            let (line, within) = (*cell as i64 / (size * inner), *cell as i64 % (size * inner));
+            line * (period / span.scale) * inner + within
+        };
+        let vectors = lanes.vectors.iter().map(|cells| shifter.pick(&windows, cells.iter().map(index))).collect_vec();
+        Some((0..lanes.rows.len()).flat_map(|row| vectors.iter().map(move |rows| rows[row].clone())).collect())
+    }
+}
+
+impl Shifter<'_, '_> {
+    /// The grid of single taps, from vectors that hold the positions `data` of each of `outer` lines.
+    fn spread(&mut self, loaded: &Results, lanes: &Lanes, data: Range<i64>, period: i64, outer: i64) -> Grid {
+        let count = lanes.vectors.len();
+        let loaded = (0..count).map(|n| loaded.iter().skip(n).step_by(count).cloned().collect()).collect_vec();
+        let (width, line, period) = (self.width, (data.end - data.start) * self.inner, period * self.inner);
+        let mut homes = vec![0; (line * outer) as usize];
+        for (index, &cell) in lanes.vectors.concat().iter().enumerate().rev() {
+            homes[cell] = index as i64;
+        }
+        let vector = |start: i64| {
+            let home = |at: i64| homes.get((at / period * line + at % period) as usize).filter(|_| at % period < line);
+            // Lanes without data come from past the end, as if shifted in, or else from their own place.
+            let indices = (0..width).scan(0, |previous, lane| {
+                let vacant = if *previous + 1 >= count as i64 * width { *previous + 1 } else { lane - width };
+                *previous = home(start + lane).copied().unwrap_or(vacant);
+                Some(*previous)
+            });
+            self.pick(&loaded, indices)
+        };
+        let vectors = (0..period * (outer - 1) + line).step_by(width as usize).map(vector).collect();
+        Grid { first: data.start, pitch: 1, vectors }
+    }
+
+    /// Combines, in order, `count` positions that are `pitch` apart from each of these grids and starts.
+    fn reduce<'g>(&mut self, parts: impl Iterator<Item = (&'g Grid, i64)>, pitch: i64, count: i64) -> Vec<Results> {
+        let mut total: Vec<Results> = vec![];
+        for (grid, first) in parts {
+            // Taps that are whole strides apart share the costly step, which is dropping the lanes between strides.
+            let phase = grid.first + (first - grid.first).rem_euclid(pitch);
+            let part = if pitch == grid.pitch {
+                self.resample(grid, first, pitch, count)
+            } else {
+                let vectors = self.resample(grid, phase, pitch, count + (first - phase) / pitch);
+                self.resample(&Grid { first: phase, pitch, vectors }, first, pitch, count)
+            };
+            let sums = total.iter().zip(&part).map(|(earlier, later)| self.block.combine(earlier, later)).collect_vec();
+            total = if sums.is_empty() { part } else { sums };
+        }
+        total
+    }
+
+    fn resample(&mut self, grid: &Grid, first: i64, pitch: i64, count: i64) -> Vec<Results> {
+        let (inner, width) = (self.inner, self.width);
+        let (origin, stride) = ((first - grid.first) / grid.pitch * inner, pitch / grid.pitch);
+        let index = |at: i64| origin + if stride == 1 { at } else { at + at / inner * inner * (stride - 1) };
+        let starts = (0..count * inner).step_by(width as usize);
+        starts.map(|start| self.pick(&grid.vectors, (start..start + width).map(index))).collect()
+    }
+
+    /// The lanes at these indices into `vectors` laid end to end, with the identity beyond both ends.
+    fn pick(&mut self, vectors: &[Results], indices: impl Iterator<Item = i64>) -> Results {
+        let (shift, places) = (self.width.ilog2(), self.width - 1);
+        let pick = |index: i64| {
+            let vector = usize::try_from(index >> shift).ok().filter(|&vector| vector < vectors.len());
+            Some((vector, (index & places) as usize))
+        };
+        let (used, picks) = shuffle::renumber(indices.map(pick));
+        let rows = self.block.lanes.rows.len();
+        let row = |row: usize| {
+            let sources: SmallVec<[_; 4]> = used.iter().map(|&vector| vectors[vector?][row].clone()).collect();
+            sources.iter().flatten().next()?;
+            let tuples: SmallVec<[Tuple; 4]> = sources.iter().map(|source| self.block.or_empty(source)).collect();
+            let component = |n: usize| {
+                let values: SmallVec<[_; 4]> = tuples.iter().map(|tuple| tuple[n]).collect();
+                shuffle::anywhere(&mut self.block.code, &self.block.machine, &values, &picks)
+            };
+            let has_data = sources.iter().all(|source| source.as_ref().is_some_and(|source| source.has_data));
+            Some(Reduced { tuple: (0..tuples[0].len()).map(component).collect(), has_data })
+        };
+        (0..rows).map(row).collect()
+    }
+}
