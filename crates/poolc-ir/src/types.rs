@@ -168,6 +168,9 @@ pub struct Machine {
 }
 
 impl Machine {
+    /// Of a cache line.
+    pub const LINE_BYTES: usize = 64;
+
     /// Whether one instruction takes any 4-byte units of two vectors. On x86-64 that came with 64-byte vectors.
     pub fn permutes_pairs(&self) -> bool {
         self.vector_bytes == Type::MAX_BYTES

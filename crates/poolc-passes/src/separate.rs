@@ -5,17 +5,20 @@
 //!                            y = reduce t over 1x5
 //! ```
 //!
+//! A first stage without axes only maps each cell, once, where overlapping windows would each do so again.
+//!
 //! A reducer that is not commutative keeps its order only if inner axes go first; other orders are declined.
 
 use crate::partial::{Partial, is_whole, reduced_axes, same_cells};
 use crate::scope::rewrite_windows;
 use crate::{Error, Scheduler};
 use itertools::Itertools;
-use poolc_ir::{Edge, Func, Op, Region, Span, Term, Window};
+use poolc_ir::{Edge, Expr, Func, Op, Region, Span, Term, Window};
 
 pub fn run(func: &mut Func, scheduler: &mut Scheduler) -> Result<(), Error> {
     rewrite_windows(func, |func, _, window| {
-        let chain = match is_whole(&window.region) && reduced_axes(&window).len() > 1 {
+        let steps = reduced_axes(&window).len() + usize::from(has_map(&window));
+        let chain = match is_whole(&window.region) && steps > 1 {
             true => split(func, &window, &scheduler.stages(&window))?,
             false => vec![window],
         };
@@ -23,12 +26,17 @@ pub fn run(func: &mut Func, scheduler: &mut Scheduler) -> Result<(), Error> {
     })
 }
 
+/// Whether an op does more to a tap than load it.
+pub fn has_map(window: &Window) -> bool {
+    window.terms.iter().any(|term| term.map.nodes.iter().any(|node| !matches!(node.1, Expr::Param(_))))
+}
+
 /// The chain whose `n`th op reduces the axes `stages[n]`.
 pub fn split(func: &mut Func, window: &Window, stages: &[Vec<usize>]) -> Result<Vec<Window>, Error> {
     let axes = reduced_axes(window);
     let named = stages.iter().rev().flat_map(|stage| stage.iter().copied().sorted());
     let named: Vec<_> = if window.reducer.is_commutative() { named.sorted().collect() } else { named.collect() };
-    if named != axes || stages.iter().any(Vec::is_empty) {
+    if named != axes || stages.iter().skip(1).any(Vec::is_empty) {
         let order = if window.reducer.is_commutative() { "" } else { ", inner ones first" };
         return Err(Error::Declined(format!("stages {stages:?} must name each of the axes {axes:?} once{order}")));
     }

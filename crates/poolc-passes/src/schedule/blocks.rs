@@ -1,60 +1,26 @@
-//! The cost model's core: the cycles that a window op takes with a given register block, and the block that takes fewest.
+//! The cost model's core: the cycles that a window op takes with a given register block, and the best block.
 
-use super::{Block, Peel};
+use super::axis::{Axis, Cut, Cuts};
+use super::lanes::{Vector, offsets};
+use super::rates::*;
+use super::{Block, UNROLL};
 use crate::scope::Scope;
-use crate::vectorise::{distinct_taps, lane_count, widest};
+use crate::vectorise::{MOST_SOURCE_VECTORS, abreast, lane_count, shifted_axis, widest};
 use poolc_ir::pool::gcd;
-use poolc_ir::{Edge, Expr, Formula, Machine, Span, Type, Window};
+use poolc_ir::{Expr, Formula, Machine, Span, Term, Window};
 use smallvec::SmallVec;
+use std::ops::Range;
 
-pub const PEEL: Peel = Peel { rows: 8, lanes: 48 };
-pub const UNROLL: u16 = 160;
-
-// Cycles, as reciprocal throughputs that are added up: units overlap, so these are shares and not latencies.
-const LOAD: f64 = 0.55;
-/// On top of `LOAD`, for a vector that the block meets for the first time and that may be beyond L1.
-const FETCH: f64 = 0.35;
-const STORE: f64 = 1.0;
-const ARITHMETIC: f64 = 0.35;
-const SHUFFLE: f64 = 0.45;
-const BLOCK: f64 = 2.0;
-const TAP_LOOP: f64 = 5.0;
-/// Code this long, in ops, counts as twice as slow: it takes time to compile, and falls out of the decoder's cache.
-const LONG_CODE: f64 = 5000.0;
-/// An axis up to this long may be unrolled whole, which fixes the place of every cell on it.
-const SHORT_AXIS: i64 = 24;
-
-/// What matters about one axis of an op.
-struct Axis {
-    size: i64,
-    span: Span,
-    /// How many taps of a cell exist, at most.
-    taps: i64,
-    /// How many cells lose taps, at each end.
-    border: [i64; 2],
-    source_stride: i64,
-    target_stride: i64,
-}
-
-/// One way to cut an axis into blocks.
-#[derive(Clone, Copy)]
-struct Cut {
-    length: i64,
-    blocks: f64,
-    /// For one block: the sets of vectors that go in, those that come out, and the combinations between.
-    inputs: f64,
-    outputs: f64,
-    combines: f64,
-    /// How many copies of the block's code the axis needs.
-    copies: f64,
-    is_moving: bool,
-}
+/// L1 caches have at least this many ways, each of a page.
+const WAYS: f64 = 8.0;
+const WAY_BYTES: i64 = 4096;
 
 /// One choice of lane axes.
 struct Lanes {
-    range: [usize; 2],
+    axes: Range<usize>,
     /// The cells of all its axes but the first, which are never cut.
     inner: i64,
+    shifted: Option<usize>,
     /// Cycles to load a vector and to store one.
     load: f64,
     store: f64,
@@ -65,6 +31,8 @@ struct Model<'a> {
     window: &'a Window,
     axes: Vec<Axis>,
     width: i64,
+    /// Of an element of the source, of the reducer's tuple and of the target.
+    bytes: [i64; 3],
     /// The taps of all terms, over those of the first.
     terms: f64,
     /// Cycles for each tap's map, each combination and each result's finishes.
@@ -73,7 +41,7 @@ struct Model<'a> {
     finish: f64,
 }
 
-/// The best block, and about how many cycles the op takes with it.
+/// The best block, and about how many cycles the op takes with it if memory keeps up.
 pub fn best(machine: &Machine, window: &Window, scope: &Scope) -> (Block, f64) {
     let model = Model::new(machine, window, scope);
     let rank = model.axes.len();
@@ -81,22 +49,25 @@ pub fn best(machine: &Machine, window: &Window, scope: &Scope) -> (Block, f64) {
     let mut inner = 1;
     for axis in (0..rank).rev().filter(|&axis| axis + 1 == rank || model.axes[axis].size > 1) {
         if inner <= 8 * model.width {
-            model.improve(&model.lanes([axis, rank], inner), &mut best);
+            model.improve(&model.lanes(axis..rank, inner, None), &mut best);
+            if let Some(shifted) = model.shifted_axis(axis..rank) {
+                model.improve(&model.lanes(axis..rank, inner, Some(shifted)), &mut best);
+            }
         }
         // Lanes across an outer axis need gathers, which pay only if the inner axes cannot be vectorised well.
         if inner > 1 && (inner < 4 * model.width || best.1.is_infinite()) {
-            model.improve(&model.lanes([axis, axis + 1], 1), &mut best);
+            model.improve(&model.lanes(axis..axis + 1, 1, None), &mut best);
         }
         inner = model.axes[axis].size.saturating_mul(inner);
     }
     if best.1.is_infinite() {
-        model.improve(&model.lanes([rank, rank], 1), &mut best);
+        model.improve(&model.lanes(rank..rank, 1, None), &mut best);
     }
     best
 }
 
-/// The ops of a formula that stay in the inner loop.
-fn work(formula: &Formula) -> f64 {
+/// The cycles of the ops of a formula that stay in the inner loop.
+pub fn work(formula: &Formula) -> f64 {
     let mut varies: SmallVec<[bool; 32]> = SmallVec::new();
     for (_, expr) in &formula.nodes {
         let is_source = matches!(expr, Expr::Param(_) | Expr::Position(_));
@@ -106,91 +77,28 @@ fn work(formula: &Formula) -> f64 {
     formula.nodes.iter().zip(varies).filter(|&pair| is_work(pair)).count() as f64 * ARITHMETIC
 }
 
-impl Axis {
-    fn new(window: &Window, scope: &Scope, axis: usize) -> Self {
-        let (size, origin) = (window.region.size[axis], scope.interval(&window.region.origin[axis]));
-        let term = window.terms.first();
-        let span = term.map_or(Span::SAME, |term| term.taps[axis].span);
-        let cells = match term.map(|term| &term.taps[axis].edge) {
-            Some(Edge::Clip(cells)) => i128::from(cells.start)..i128::from(cells.end),
-            Some(Edge::Fold(_, extent)) => 0..i128::from(*extent),
-            _ => i64::MIN.into()..i64::MAX.into(),
-        };
-        let [scale, start, end, divisor] = [span.scale, span.start, span.end, span.divisor].map(i128::from);
-        let low = (cells.start * divisor - start + scale - 1).div_euclid(scale) - origin.min;
-        let high = origin.max + i128::from(size) - 1 - ((cells.end + 1) * divisor - end - 1).div_euclid(scale);
-        // Cells that lose all their taps are alike, unless the border folds.
-        let is_fold = term.is_some_and(|term| matches!(term.taps[axis].edge, Edge::Fold(..)));
-        let most = if is_fold { i64::MAX.into() } else { (end - start) / scale + 1 };
-        Self {
-            size,
-            span,
-            taps: i128::from(span.most_taps()).min(cells.end - cells.start).max(1) as i64,
-            border: [low, high].map(|cells| cells.clamp(0, most) as i64),
-            source_stride: term.and_then(|term| term.sources.first()).map_or(0, |view| view.strides[axis]),
-            target_stride: window.outputs.first().map_or(0, |output| output.view.strides[axis]),
-        }
-    }
-
-    /// `most_pieces` is how far the axis may be peeled.
-    fn cut(&self, length: i64, most_pieces: usize) -> Cut {
-        let blocks = (self.size - 1) / length + 1;
-        let border: i64 = self.border.iter().map(|cells| (cells.min(&self.size) + length - 1) / length).sum();
-        let ragged = i64::from(self.size % length > 0 && self.border[1] == 0);
-        let is_aligned = length.saturating_mul(self.span.scale) % self.span.divisor == 0;
-        let pieces = if is_aligned { blocks.min(border + 1 + ragged) } else { blocks };
-        let is_moving = pieces > most_pieces as i64;
-        let (taps, rows) = (self.taps as f64, length as f64);
-        let shared = distinct_taps(&self.span, length).min(self.taps.saturating_mul(length)) as f64;
-        let lost =
-            if blocks == 1 { ((self.border[0] + self.border[1]) as f64).min(shared - taps).max(0.0) } else { 0.0 };
-        let moving = if !is_moving {
-            0.0
-        } else if is_aligned {
-            (border as f64 / blocks as f64).min(1.0)
-        } else {
-            1.0
-        };
-        let inputs = (shared - lost) * (1.0 - moving) + (taps + TAP_LOOP) * rows * moving;
-        let combines = (rows * (taps - 1.0)).min(inputs + 1.5 * rows - 2.0).max(0.0);
-        let copies = if is_moving { 3.0 } else { pieces as f64 };
-        Cut { length, blocks: self.size as f64 / rows, inputs, outputs: rows, combines, copies, is_moving }
-    }
-
-    /// As a lane axis, each vector takes all the taps.
-    fn lane_cut(&self, length: i64) -> Cut {
-        let taps = self.taps as f64;
-        Cut { inputs: taps, outputs: 1.0, combines: taps - 1.0, ..self.cut(length, PEEL.lanes) }
-    }
-
-    fn row_cuts(&self, may_jam: bool) -> SmallVec<[Cut; 8]> {
-        let overlaps = distinct_taps(&self.span, 4) < self.taps.saturating_mul(4);
-        let period = self.span.divisor;
-        let lengths: &[i64] = if overlaps {
-            &[1, 2, 3, 4, 6, 8, 12]
-        } else if may_jam {
-            &[1, 2, 4]
-        } else {
-            &[1]
-        };
-        let mut lengths: SmallVec<[i64; 8]> =
-            lengths.iter().map(|length| length * period).filter(|&length| length < self.size.min(SHORT_AXIS)).collect();
-        lengths.extend((self.size <= SHORT_AXIS && (overlaps || self.size <= 4 || period > 1)).then_some(self.size));
-        lengths.extend((period > 1 || lengths.is_empty()).then_some(1));
-        lengths.into_iter().map(|length| self.cut(length, PEEL.rows)).collect()
-    }
+/// The bytes of an element of the source and of the target, added over their tensors.
+pub fn element_bytes(window: &Window) -> [i64; 2] {
+    let nodes = window.terms.iter().take(1).flat_map(|term| &term.map.nodes);
+    let source = nodes.filter(|node| matches!(node.1, Expr::Param(_))).map(|node| node.0.bytes()).sum::<usize>();
+    let target = window.outputs.iter().map(|output| output.finish.dtype_of(output.finish.results[0]).bytes());
+    [source, target.sum()].map(|bytes| bytes as i64)
 }
 
 impl<'a> Model<'a> {
     fn new(machine: &'a Machine, window: &'a Window, scope: &Scope) -> Self {
         let width = lane_count(window, machine);
-        let taps =
-            |term: &poolc_ir::Term| term.taps.iter().map(|taps| taps.span.most_taps().max(1) as f64).product::<f64>();
+        let taps = |term: &Term| term.taps.iter().map(|taps| taps.span.most_taps().max(1) as f64).product::<f64>();
         let parts = |finish: &Formula| (width * widest(finish)).div_ceil(machine.vector_bytes) as f64;
         let extras = window.extras.len() as f64 * LOAD;
+        let [source, target] = element_bytes(window);
+        let sources = window.terms.first().map_or(1, |term| term.sources.len().max(1)) as i64;
+        let tuple = window.empty.first().map_or(1, |component| component.0.bytes()) as i64;
+        let each = |bytes: i64, count: i64| 1 << (bytes / count).max(1).ilog2();
         Self {
             axes: (0..window.region.rank()).map(|axis| Axis::new(window, scope, axis)).collect(),
             width: width as i64,
+            bytes: [each(source, sources), tuple, each(target, window.outputs.len().max(1) as i64)],
             terms: window.terms.first().map_or(0.0, |first| window.terms.iter().map(taps).sum::<f64>() / taps(first)),
             map: window.terms.first().map_or(0.0, |term| work(&term.map)),
             combine: work(&window.reducer.combine(&window.dtypes(), true)),
@@ -200,94 +108,59 @@ impl<'a> Model<'a> {
         }
     }
 
-    fn lanes(&self, range: [usize; 2], inner: i64) -> Lanes {
-        let axes = &self.axes[range[0]..range[1]];
-        let width = self.width.min(axes.iter().fold(1i64, |cells, axis| cells.saturating_mul(axis.size)));
-        // The offsets of the lanes of a few vectors, laid end to end.
-        let sample = |offset: &dyn Fn(&Axis, i64) -> i64| -> SmallVec<[i64; 64]> {
-            let cell = |mut cell: i64| {
-                axes.iter().rev().fold(0i64, |sum, axis| {
-                    let at = cell % axis.size;
-                    cell /= axis.size;
-                    sum.wrapping_add(offset(axis, at))
-                })
-            };
-            let cells = axes.first().map_or(1, |axis| axis.size.saturating_mul(inner));
-            (0..cells.min(if inner > 1 { 64 } else { width })).map(cell).collect()
-        };
-        let source =
-            sample(&|axis, at| (at.wrapping_mul(axis.span.scale) / axis.span.divisor).wrapping_mul(axis.source_stride));
-        let target = sample(&|axis, at| at.wrapping_mul(axis.target_stride));
-        let breaks = |offsets: &[i64]| {
-            offsets.windows(2).filter(|pair| pair[1] != pair[0].wrapping_add(1)).count() as f64 / offsets.len() as f64
-        };
-        let is_whole_runs = |offsets: &[i64], run: i64| offsets.chunks(run as usize).all(|run| breaks(run) == 0.0);
-        let streams = self.window.terms.first().map_or(0, |term| term.sources.len()) as f64;
-        let stores: f64 = self
-            .window
-            .outputs
-            .iter()
-            .map(|output| (self.width as usize * widest(&output.finish)).div_ceil(self.machine.vector_bytes) as f64)
-            .sum();
-        let run =
-            (0..=self.width.ilog2()).rev().map(|log| 1 << log).find(|&run| is_whole_runs(&target, run)).unwrap_or(1);
-        let halves = if width < self.width { 2.0 } else { 1.0 };
-        Lanes {
-            range,
-            inner,
-            load: streams * if is_whole_runs(&source, self.width) { LOAD * halves } else { self.gather(&source) },
-            store: stores * STORE * (self.width as f64 / run as f64 * 1.2 - 0.2).max(halves),
-        }
+    fn vector(&self, bytes: i64) -> Vector<'_> {
+        Vector { machine: self.machine, width: self.width, bytes }
     }
 
-    /// Cycles for a vector whose lanes are at these offsets, as legalisation will load it.
-    fn gather(&self, offsets: &[i64]) -> f64 {
-        let mut nodes = self.window.terms.iter().flat_map(|term| &term.map.nodes);
-        let source = nodes.find(|node| matches!(node.1, Expr::Param(_)));
-        let bytes = source.map_or(4, |node| node.0.bytes()) as i64;
-        let group = self.width.min(Type::GROUP_BYTES as i64 / bytes);
-        let count = |lanes: &[i64]| {
-            let mut start = lanes[0];
-            1 + lanes
-                .iter()
-                .filter(|&&at| {
-                    !(0..group).contains(&at.wrapping_sub(start)) && {
-                        start = at;
-                        true
-                    }
-                })
-                .count()
-        };
-        let chunks = offsets.chunks(group as usize).map(count).max().unwrap_or(1) as f64;
-        let stride = offsets.get(1).map_or(1, |second| second.wrapping_sub(offsets[0]).saturating_abs());
-        let is_regular = offsets.windows(2).take(group as usize).all(|pair| pair[1].wrapping_sub(pair[0]) == stride);
-        let adjacent =
-            self.axes.iter().filter(|axis| axis.source_stride == 1 && axis.span.step == 1).map(|axis| axis.taps).max();
-        let sharers = match is_regular && (stride >= group || (stride as u64).is_power_of_two()) {
-            true => {
-                let (taps, most) = (adjacent.unwrap_or(1), stride.clamp(1, group));
-                taps as f64 / ((taps - 1) / most + 1) as f64
-            }
-            false => 1.0,
-        };
-        let shuffles = match sharers > 1.0 {
-            true => (chunks - 1.0).min(chunks * chunks.log2() / sharers) + if bytes < 4 { 1.0 } else { 0.0 },
-            false => (chunks - 1.0).max(0.5) * if bytes < 4 { 3.0 } else { 1.5 },
-        };
-        let groups = (self.width / group) as f64;
-        chunks / sharers * (groups * LOAD + (groups - 1.0) * ARITHMETIC) + shuffles * SHUFFLE
+    fn cells(&self, axes: Range<usize>) -> i64 {
+        self.axes[axes].iter().fold(1, |cells, axis| cells.saturating_mul(axis.size))
+    }
+
+    /// Shifts are worth trying where neighbouring cells share a vector, and one window spans only a few.
+    fn shifted_axis(&self, axes: Range<usize>) -> Option<usize> {
+        let lane_axes = axes.clone().filter(|&axis| self.axes[axis].size > 1);
+        let shifted = shifted_axis(self.window.reducer, self.window.terms.first()?, lane_axes)?;
+        let (axis, inner) = (&self.axes[shifted], self.cells(shifted + 1..axes.end));
+        let reach = axis.reach(1).max(axis.span.scale).saturating_mul(inner);
+        (inner < 2 * self.width && inner != self.width && reach <= 16 * self.width).then_some(shifted)
+    }
+
+    fn lanes(&self, range: Range<usize>, inner: i64, shifted: Option<usize>) -> Lanes {
+        let count = if inner > 1 { 64 } else { self.width };
+        let mut sources: SmallVec<[Axis; 6]> = SmallVec::from_slice(&self.axes);
+        if let Some(axis) = shifted.map(|axis| &mut sources[axis]) {
+            (axis.size, axis.span, axis.taps) = (axis.data(axis.size), Span::SAME, 1);
+        }
+        let source = offsets(&sources[range.clone()], count, |axis, at| {
+            (at.wrapping_mul(axis.span.scale) / axis.span.divisor).wrapping_mul(axis.source_stride)
+        });
+        let target = offsets(&self.axes[range.clone()], count, |axis, at| at.wrapping_mul(axis.target_stride));
+        let moves = |n: usize| !range.contains(&n) && self.axes[n].size > 1;
+        let source_strides = sources.iter().enumerate().filter(|(n, axis)| moves(*n) || axis.taps > 1);
+        let target_strides = (0..sources.len()).filter(|&n| moves(n)).map(|n| self.axes[n].target_stride);
+        let adjacent = sources.iter().filter(|axis| axis.source_stride == 1 && axis.span.step == 1);
+        let adjacent = adjacent.map(|axis| axis.taps).max().unwrap_or(1);
+        let load = self.vector(self.bytes[0]).load(&source, source_strides.map(|axis| axis.1.source_stride), adjacent);
+        let parts = |finish: &Formula| (self.width as usize * widest(finish)).div_ceil(self.machine.vector_bytes);
+        let stores: usize = self.window.outputs.iter().map(|output| parts(&output.finish)).sum();
+        Lanes {
+            load: load * self.window.terms.first().map_or(0, |term| term.sources.len()) as f64,
+            store: self.vector(self.bytes[2]).store(&target, target_strides) + (stores as f64 - 1.0) * STORE,
+            axes: range,
+            inner,
+            shifted,
+        }
     }
 
     /// Tries the blocks that have these lanes.
     fn improve(&self, lanes: &Lanes, best: &mut (Block, f64)) {
-        let [first, end] = lanes.range;
-        let nearest_row = (0..self.axes.len())
-            .rev()
-            .find(|&axis| !(first..end).contains(&axis) && self.axes[axis].size > 1 && self.axes[axis].taps == 1);
-        let options = |(n, axis): (usize, &Axis)| match n {
-            _ if n == first && n < end => self.lane_cuts(axis, lanes.inner),
-            _ if (first..end).contains(&n) => SmallVec::from_slice(&[axis.lane_cut(axis.size)]),
-            _ => axis.row_cuts(Some(n) == nearest_row),
+        let is_plain_row = |&axis: &usize| self.axes[axis].size > 1 && self.axes[axis].taps == 1;
+        let nearest_row = (0..self.axes.len()).filter(|axis| !lanes.axes.contains(axis)).rfind(is_plain_row);
+        let vectors: &[i64] = if lanes.shifted.is_some() { &[2, 4, 8, 12, 16, 24] } else { &[1, 2, 3, 4, 6, 8] };
+        let options = |(n, axis): (usize, &Axis)| match lanes.axes.contains(&n) {
+            true if n == lanes.axes.start => axis.lane_cuts(self.width, lanes.inner, vectors),
+            true => Cuts::from_slice(&[axis.lane_cut(axis.size)]),
+            false => axis.row_cuts(Some(n) == nearest_row),
         };
         let options: SmallVec<[_; 6]> = self.axes.iter().enumerate().map(options).collect();
         if options.iter().any(|cuts| cuts.is_empty()) {
@@ -296,75 +169,98 @@ impl<'a> Model<'a> {
         // Axes interact only through registers and code size, so improving one at a time soon settles.
         let mut cuts: SmallVec<[Cut; 6]> = options.iter().map(|cuts| cuts[0]).collect();
         let mut least = self.cycles(lanes, &cuts);
-        for axis in (0..2).flat_map(|_| 0..options.len()).filter(|&axis| options[axis].len() > 1) {
+        let free = (0..options.len()).filter(|&axis| options[axis].len() > 1);
+        for axis in free.clone().rev().chain(free.rev()) {
             for &option in &options[axis] {
                 let previous = std::mem::replace(&mut cuts[axis], option);
-                let cycles = self.cycles(lanes, &cuts);
+                let cycles = if option.length == previous.length { least } else { self.cycles(lanes, &cuts) };
                 (least, cuts[axis]) = if cycles < least { (cycles, option) } else { (least, previous) };
             }
         }
         if least < best.1 {
-            *best = (Block { size: cuts.iter().map(|cut| cut.length).collect(), lanes: lanes.range, shifted: false }, least);
+            let (size, shifted) = (cuts.iter().map(|cut| cut.length).collect(), lanes.shifted.is_some());
+            *best = (Block { size, lanes: [lanes.axes.start, lanes.axes.end], shifted }, least);
         }
-    }
-
-    /// Lengths for the first lane axis that fill whole vectors.
-    fn lane_cuts(&self, axis: &Axis, inner: i64) -> SmallVec<[Cut; 8]> {
-        let whole = self.width / gcd(self.width, inner);
-        let unit = whole / gcd(whole, axis.span.divisor) * axis.span.divisor;
-        let most = (32 * self.width / inner).max(1);
-        let lengths =
-            [1, 2, 3, 4, 6, 8].map(|units| unit.saturating_mul(units)).into_iter().filter(|&length| length < axis.size);
-        let lengths = lengths.chain([axis.size]).filter(|&length| {
-            length <= most || (length == axis.size && inner == 1 && axis.span.divisor > 1 && length <= 128 * self.width)
-        });
-        lengths.map(|length| axis.lane_cut(length)).filter(|cut| !cut.is_moving).collect()
     }
 
     fn cycles(&self, lanes: &Lanes, cuts: &[Cut]) -> f64 {
-        let first = lanes.range[0];
-        let (vectors, all_vectors) = match self.axes.get(first).filter(|_| first < lanes.range[1]) {
-            Some(axis) => {
-                let vectors = |length: i64| ((length * lanes.inner + self.width - 1) / self.width) as f64;
-                let (length, full) = (cuts[first].length, (axis.size / cuts[first].length) as f64);
-                (vectors(length), full * vectors(length) + vectors(axis.size % length))
+        let fill = |cells: i64| ((cells - 1).div_euclid(self.width) + 1) as f64;
+        let first = Some(lanes.axes.start).filter(|_| !lanes.axes.is_empty());
+        let (length, size) = first.map_or((1, 1), |first| (cuts[first].length, self.axes[first].size));
+        let vectors = fill(length * lanes.inner);
+        let mut blocks = (size / length) as f64 + fill(size % length * lanes.inner) / vectors;
+        let components = self.window.empty.len() as f64;
+
+        // What one row of the block loads, and what it spends and keeps live along the lanes.
+        let (mut loaded, mut along, mut held) = (vectors, 0.0, vectors.min(abreast(self.machine) as f64));
+        if let Some(n) = lanes.shifted {
+            let (axis, inner) = (&self.axes[n], self.cells(n + 1..lanes.axes.end));
+            let shape @ [lines, length, _] = [length * lanes.inner / inner / cuts[n].length, cuts[n].length, inner];
+            if (axis.reach(length) + axis.span.scale) * lines * inner > MOST_SOURCE_VECTORS * self.width {
+                return f64::INFINITY;
             }
-            None => (1.0, 1.0),
-        };
-        let (mut loads, mut fetched, mut outputs, mut combines) = (vectors, vectors, vectors, 0.0);
-        let (mut blocks, mut copies, mut live, mut unrolled) = (all_vectors / vectors, 1.0, 1.0f64, None);
-        let mut entries = 1.0;
+            let [shuffles, combines, live] = self.vector(self.bytes[1]).shifts(self.window.reducer, axis, shape);
+            loaded = fill(lines * axis.data(length) * inner);
+            (along, held) = (shuffles * components * SHUFFLE + combines * self.combine, live.min(loaded));
+        }
+
+        let budget = f64::from(UNROLL) * if lanes.shifted.is_some() { loaded } else { 1.0 };
+        let (mut loads, mut rows, mut combines, mut copies) = (loaded, 1.0, 0.0, 1.0);
+        let (mut live, mut unrolled, mut entries) = (0.0f64, None, 1.0);
         for (n, (cut, axis)) in cuts.iter().zip(&self.axes).enumerate().rev() {
-            let is_lane = (first..lanes.range[1]).contains(&n);
+            copies *= cut.copies;
+            if Some(n) == lanes.shifted {
+                continue;
+            }
             let rows_outside: f64 = cuts[..n].iter().map(|cut| cut.outputs).product();
+            let is_periodic = cut.is_moving && axis.span.divisor > 1;
             if unrolled.is_some() {
                 entries *= if axis.taps > 1 { cut.inputs } else { 1.0 };
-            } else if axis.taps > 1
-                && (loads * cut.inputs * rows_outside > f64::from(UNROLL) || cut.is_moving && axis.span.divisor > 1)
-            {
+            } else if axis.taps > 1 && (loads * cut.inputs * rows_outside > budget || is_periodic) {
                 // Its loop carries every result, and its code is that of a few taps.
                 unrolled = Some((loads * rows_outside * (2.0 * cut.outputs)).max(24.0));
-                live = live.max(outputs * rows_outside);
+                live = live.max(loaded * rows * rows_outside * cut.outputs.min(2.0));
             }
             if cut.inputs < axis.taps as f64 * cut.outputs {
-                live = live.max((axis.taps as f64).min(cut.outputs + 1.0) * outputs / vectors);
+                let sharing = if lanes.shifted.is_some() { 1.0 } else { held };
+                live = live.max((axis.taps as f64).min(cut.outputs + 1.0) * rows * sharing);
             }
-            combines = combines * cut.inputs + cut.combines * outputs;
-            (loads, outputs) = (loads * cut.inputs, outputs * cut.outputs);
-            fetched *= if is_lane && axis.source_stride.abs() < self.width { 1.0 } else { cut.inputs };
-            blocks *= if is_lane { 1.0 } else { cut.blocks };
-            copies *= cut.copies;
+            combines = combines * cut.inputs + cut.combines * rows * loaded;
+            (loads, rows) = (loads * cut.inputs, rows * cut.outputs);
+            blocks *= if lanes.axes.contains(&n) { 1.0 } else { axis.size as f64 / cut.outputs };
         }
-        let spilt =
-            (live * self.window.empty.len() as f64 + 3.0 - self.machine.vector_registers as f64).max(0.0) / live;
-        let taps = loads * (lanes.load + self.map) + fetched * FETCH + combines * self.combine * (1.0 + 3.0 * spilt);
-        let taps = taps * self.terms + (self.terms - 1.0).max(0.0) * outputs * self.combine;
-        let results = outputs * (self.finish + lanes.store);
-        // Many short streams at once use neither whole cache lines nor the prefetcher well.
-        let bytes = vectors * self.machine.vector_bytes as f64;
-        let scattered = (fetched - 8.0 * vectors).max(0.0) * (16.0 / bytes);
-        let block = taps + results + scattered + BLOCK + unrolled.map_or(0.0, |_| TAP_LOOP * entries);
+        live += if lanes.shifted.is_some() { held * rows } else { 0.0 };
+        let spilt = (1.0 - (self.machine.vector_registers as f64 - 3.0) / (live * components)).max(0.0);
+        let arithmetic = (combines * self.combine + along * rows) * (1.0 + spilt * SPILL / ARITHMETIC);
+        let taps = (loads * (lanes.load + self.map) + arithmetic) * self.terms;
+        let results = vectors * rows * (self.finish + lanes.store + (self.terms - 1.0).max(0.0) * self.combine);
+        let overhead = BLOCK + unrolled.map_or(0.0, |_| TAP_LOOP * entries);
         let code = copies * (taps * unrolled.map_or(1.0, |some: f64| (some / loads).min(1.0)) + results) / ARITHMETIC;
-        blocks * block * (1.0 + code / LONG_CODE)
+        blocks * (taps + results + overhead + self.misses(lanes, cuts, [loaded, vectors])) * (1.0 + code / LONG_CODE)
+    }
+
+    /// The cycles that a block waits for L1, if each of its rows reads and writes so many vectors.
+    fn misses(&self, lanes: &Lanes, cuts: &[Cut], [loaded, stored]: [f64; 2]) -> f64 {
+        let (mut streams, mut fetched, mut aliased) = (1.0, loaded, [1.0; 2]);
+        for (n, (cut, axis)) in cuts.iter().zip(&self.axes).enumerate() {
+            let strides = [(axis.source_stride, self.bytes[0]), (axis.target_stride, self.bytes[2])];
+            let strides = strides.map(|(stride, bytes)| stride.saturating_abs().saturating_mul(bytes));
+            if lanes.axes.contains(&n) && strides[0] < self.machine.vector_bytes as i64 {
+                continue;
+            }
+            // The block before on this axis has read what the two share, and it may still be there.
+            let is_resident = streams * cut.inputs * strides[0] as f64 <= self.machine.l1_bytes as f64 / 2.0;
+            let fresh = cut.outputs * axis.span.scale as f64 / axis.span.divisor as f64;
+            fetched *= if is_resident { fresh.min(cut.inputs) } else { cut.inputs };
+            streams *= if strides[0] as f64 <= 2.0 * loaded * self.machine.vector_bytes as f64 { 1.0 } else { cut.inputs };
+            for ((aliased, rows), stride) in aliased.iter_mut().zip([cut.inputs, cut.outputs]).zip(strides) {
+                *aliased *= (rows * gcd(stride, WAY_BYTES) as f64 / WAY_BYTES as f64).max(1.0);
+            }
+        }
+        let lines = |vectors: f64| (vectors * self.machine.vector_bytes as f64 / Machine::LINE_BYTES as f64).max(1.0);
+        let evicted = |aliased: f64| (1.0 - WAYS / aliased).max(0.0);
+        let rows: f64 = cuts.iter().map(|cut| cut.outputs).product();
+        let conflicts = evicted(aliased[0]) * streams * lines(loaded) + evicted(aliased[1]) * rows * lines(stored);
+        fetched * FETCH + (streams - STREAMS).max(0.0) * STREAM + conflicts * CONFLICT
     }
 }

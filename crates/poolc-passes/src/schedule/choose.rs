@@ -1,19 +1,25 @@
 //! Chooses among window algorithms, by rewriting a copy of the op each way and pricing the chain that results.
 
+use super::rates::*;
 use super::{Factor, blocks};
 use crate::factor::long_axis;
 use crate::partial::reduced_axes;
 use crate::scan::{longest_block, sliding_axis};
 use crate::scope::Scope;
-use crate::vectorise::lane_count;
+use crate::vectorise::{distinct_taps, lane_count};
 use crate::{factor, separate};
 use poolc_ir::pool::gcd;
 use poolc_ir::{Func, Machine, Window};
 
-/// Cycles to put a vector in scratch, on top of its store and its load.
-const HANDOVER: f64 = 0.6;
-/// Cycles for each vector of a scan: three steps that each load two and store one.
-const SCAN: f64 = 7.5;
+/// The cycles for each byte of arguments that have so many in all.
+pub fn memory(machine: &Machine, bytes: f64) -> f64 {
+    (if bytes <= machine.l2_bytes as f64 { NEAR_MEMORY } else { FAR_MEMORY }) / 32.0
+}
+
+/// The time of work that computes while it waits for memory: little more than the longer of the two.
+pub fn overlap(compute: f64, memory: f64) -> f64 {
+    (compute.powi(3) + memory.powi(3)).cbrt()
+}
 
 fn cheapest<T>(options: impl Iterator<Item = (T, f64)>) -> Option<(T, f64)> {
     options.min_by(|a, b| a.1.total_cmp(&b.1))
@@ -27,9 +33,18 @@ fn vectors(machine: &Machine, window: &Window) -> f64 {
     window.region.cells() as f64 / lane_count(window, machine) as f64 * window.empty.len() as f64
 }
 
+/// The first op of a chain waits for the source, and the last for the target, and no other can use that time.
 fn chain_cycles(machine: &Machine, chain: &[Window], cycles: impl Fn(&Window) -> f64) -> f64 {
-    let handed_over: f64 = chain[..chain.len() - 1].iter().map(|window| vectors(machine, window)).sum();
-    chain.iter().map(cycles).sum::<f64>() + handed_over * HANDOVER
+    let (first, last) = (&chain[0], chain.len() - 1);
+    let tapped = first.terms[0].taps.iter().zip(&first.region.size).map(|(taps, &size)| distinct_taps(&taps.span, size));
+    let read = tapped.map(|cells| cells as f64).product::<f64>() * blocks::element_bytes(first)[0] as f64;
+    let written = chain[last].region.cells() as f64 * blocks::element_bytes(&chain[last])[1] as f64;
+    let stage = |(n, window): (usize, &Window)| {
+        let bytes = read * f64::from(n == 0) + written * f64::from(n == last);
+        let handover = if n < last { vectors(machine, window) * HANDOVER } else { 0.0 };
+        overlap(cycles(window) + handover, bytes * memory(machine, read + written))
+    };
+    chain.iter().enumerate().map(stage).sum()
 }
 
 pub fn stages(machine: &Machine, window: &Window) -> Vec<Vec<usize>> {
@@ -38,15 +53,24 @@ pub fn stages(machine: &Machine, window: &Window) -> Vec<Vec<usize>> {
         stages.reverse();
         stages
     };
-    let mut options = vec![axes.iter().map(|&axis| vec![axis]).collect()];
+    let apart: Vec<_> = axes.iter().map(|&axis| vec![axis]).collect();
+    let mut options = Vec::from_iter((axes.len() > 1).then(|| apart.clone()));
     if axes.len() > 2 {
         options.extend([1, axes.len() - 1].map(|cut| vec![axes[..cut].to_vec(), axes[cut..].to_vec()]));
     }
     // Outer axes first need no halo in a tile, and leave fewer rows for the inner axis, which is the dearer to reduce.
     if !window.reducer.is_commutative() {
         options = options.into_iter().map(inner_first).collect();
+    } else if axes.len() > 1 && axes.iter().any(|&axis| window.terms[0].taps[axis].span.scale > 4) {
+        options.push(inner_first(apart));
     }
     options.insert(0, vec![axes]);
+    if blocks::work(&window.terms[0].map) > LOAD + STORE {
+        options.extend(options.clone().into_iter().take(2).map(|stages| [vec![vec![]], stages].concat()));
+    }
+    if options.len() == 1 {
+        return options.remove(0);
+    }
     let price = |stages: Vec<Vec<usize>>| {
         let chain = separate::split(&mut Func::default(), window, &stages).ok()?;
         let stage = |window: &Window| {
@@ -68,7 +92,10 @@ pub fn factors(machine: &Machine, window: &Window, axis: usize) -> (Vec<Factor>,
         Some((factors, chain_cycles(machine, &chain, |window| direct(machine, window))))
     };
     let options = factorings(machine, window, axis).into_iter().filter_map(price);
-    cheapest(options).filter(|best| best.1 < whole).unwrap_or((vec![], whole))
+    let to_beat = chain_cycles(machine, std::slice::from_ref(window), |_| whole);
+    // The caller counts the wait for memory itself.
+    let best = cheapest(options).filter(|best| best.1 < to_beat);
+    best.map_or((vec![], whole), |(factors, cycles)| (factors, whole * cycles / to_beat))
 }
 
 fn factorings(machine: &Machine, window: &Window, axis: usize) -> Vec<Vec<Factor>> {
@@ -83,6 +110,10 @@ fn factorings(machine: &Machine, window: &Window, axis: usize) -> Vec<Vec<Factor
     let stride = span.scale / gcd(span.scale, span.step);
     let first = (stride > 1 && taps > stride).then(|| (Factor::Runs(stride), taps /= stride).0);
     let mut options = Vec::from_iter(first.map(|first| vec![first]));
+    // Runs that end on a whole vector leave a second op whose taps need no shuffles, or few.
+    let whole = lanes / gcd(lanes, inner * span.step);
+    let lengths = [whole, 4 * whole].into_iter().filter(|&length| whole > 1 && taps >= 3 * length && length <= 64);
+    options.extend(lengths.map(|length| first.into_iter().chain([Factor::Runs(length)]).collect()));
     // Stages of about five taps balance loads against stores.
     let best_count = ((taps as f64).log(5.0).round() as u32).max(2);
     for count in (best_count - 1..=best_count).filter(|&count| count > 1 && taps >= 7 && span.most_taps() > 2 * stride)
@@ -110,7 +141,7 @@ pub fn scan(machine: &Machine, window: &Window, axis: usize) -> Option<(Vec<i64>
     scan_cycles(machine, window, axis).filter(|scan| scan.1 < direct(machine, window))
 }
 
-fn scan_cycles(machine: &Machine, window: &Window, axis: usize) -> Option<(Vec<i64>, f64)> {
+pub fn scan_cycles(machine: &Machine, window: &Window, axis: usize) -> Option<(Vec<i64>, f64)> {
     let (size, taps) = (&window.region.size, window.terms[0].taps[axis].span.most_taps());
     let lanes = lane_count(window, machine) as i64;
     if taps < 12 || size[axis + 1..].iter().product::<i64>() < lanes {

@@ -3,15 +3,21 @@
 //! Passes hold no tuning. They ask a [`Scheduler`], which answers from a given schedule as far as that goes, and past
 //! it from the cost model ([`choose`]) or by chance ([`random`]).
 
+mod axis;
 mod blocks;
 mod choose;
+mod lanes;
 mod random;
+mod rates;
 mod tiles;
 
 use crate::scope::Scope;
 use crate::tile::Chain;
 use poolc_ir::{Func, Machine, Window};
 use serde::{Deserialize, Serialize};
+
+const PEEL: Peel = Peel { rows: 8, lanes: 48 };
+const UNROLL: u16 = 160;
 
 /// Lists have an entry for each op that their pass can rewrite, in order. Axes are those of the lowered op.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -152,12 +158,12 @@ impl Scheduler {
         *self
             .used
             .peel
-            .insert(self.given.peel.unwrap_or_else(|| Self::draw(&mut self.chance).map_or(blocks::PEEL, random::peel)))
+            .insert(self.given.peel.unwrap_or_else(|| Self::draw(&mut self.chance).map_or(PEEL, random::peel)))
     }
 
     pub(crate) fn unroll(&mut self) -> i64 {
         let unroll =
-            self.given.unroll.unwrap_or_else(|| Self::draw(&mut self.chance).map_or(blocks::UNROLL, random::unroll));
+            self.given.unroll.unwrap_or_else(|| Self::draw(&mut self.chance).map_or(UNROLL, random::unroll));
         (*self.used.unroll.insert(unroll)).into()
     }
 }

@@ -19,7 +19,7 @@ pub fn stages(rng: &mut Rng, window: &Window) -> Vec<Vec<usize>> {
     if window.reducer.is_commutative() {
         rng.shuffle(&mut axes);
     }
-    let mut stages = vec![];
+    let mut stages = vec![vec![]; usize::from(rng.u8(..4) == 0)];
     while !axes.is_empty() {
         stages.push(axes.split_off(rng.usize(..axes.len())));
     }

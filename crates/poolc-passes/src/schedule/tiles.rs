@@ -1,92 +1,130 @@
 //! Chooses the tile: small enough that scratch stays in cache and threads have tasks to share, but made of whole
 //! register blocks and long rows.
 
+use super::rates::*;
 use super::{blocks, choose};
 use crate::scan::sliding_axis;
 use crate::scope::Scope;
 use crate::tile::Chain;
-use poolc_ir::{Affine, Func, Machine, Op, Region, Role};
+use poolc_ir::{Func, Machine, Op, Region, Role};
 
-/// The least that a task should read and write: enough to hide the cost of starting it.
-const TASK_BYTES: f64 = 32768.0;
-/// Rows shorter than this waste the prefetcher.
-const ROW_BYTES: i64 = 256;
+/// Cycles for each cell of a scatter.
+const SCATTER: f64 = 3.0;
+
+/// One op of the chain.
+struct Stage {
+    /// For each cell.
+    cycles: f64,
+    scratch_bytes: f64,
+    /// On each axis, its cells for a tile of length 1, of length 2 and of the whole output.
+    sizes: Vec<[f64; 3]>,
+}
+
+struct Model<'a> {
+    machine: &'a Machine,
+    size: &'a [i64],
+    stages: Vec<Stage>,
+    /// On each axis, the longest block that an op of the chain would like.
+    units: Vec<i64>,
+    /// On each axis, how many cells of the larger argument there are for one of the output.
+    shrink: Vec<f64>,
+    element_bytes: f64,
+    /// The bytes of the arguments.
+    traffic: f64,
+}
 
 pub fn choose(machine: &Machine, func: &Func, chain: &Chain) -> Vec<i64> {
-    let (size, units) = (&chain.size, units(machine, chain));
-    let arguments = func.buffers.iter().filter(|buffer| buffer.role != Role::Scratch);
-    let traffic: f64 = arguments.map(|buffer| buffer.len as f64 * buffer.dtype.bytes() as f64).sum();
-    let share = |tile: &[i64]| tile.iter().zip(size).map(|(&part, &whole)| part as f64 / whole as f64).product::<f64>();
-    let scratch = |tile: &[i64]| scratch_bytes(func, chain, tile);
-    let whole_scratch = scratch(size);
-    // How many times too large a tile is.
-    let excess =
-        |tile: &[i64]| (scratch(tile) / (machine.l1_bytes / 2) as f64).max(traffic * share(tile) / (2.0 * TASK_BYTES));
-    // What a tile computes of its neighbours' scratch, as a share of all.
-    let halo = |tile: &[i64]| scratch(tile) / (whole_scratch * share(tile)).max(1.0) - 1.0;
-
-    let mut tile = size.clone();
-    for axis in (0..size.len()).filter(|&axis| chain.can_tile(axis)) {
-        let too_large = excess(&tile);
-        if too_large <= 1.0 {
-            break;
-        }
-        let inner_bytes = size[axis + 1..].iter().fold(element_bytes(func), |bytes, &size| bytes.saturating_mul(size));
-        let row = if scratch(&tile) > machine.l1_bytes as f64 { ROW_BYTES } else { 16 * ROW_BYTES };
-        let least = ((row - 1) / inner_bytes / units[axis] + 1) * units[axis];
-        let mut length = fit(size[axis], units[axis], ((size[axis] as f64 / too_large) as i64).max(least), least);
-        let before = halo(&tile);
-        loop {
-            tile[axis] = length.min(size[axis]);
-            let tolerated = if scratch(&tile) > machine.l2_bytes as f64 { 1.0 } else { 0.12 };
-            if length >= size[axis] || halo(&tile) - before <= tolerated {
-                break;
-            }
-            length *= 2;
+    let model = Model::new(machine, func, chain);
+    let free = (0..chain.size.len()).filter(|&axis| chain.can_tile(axis) && chain.size[axis] > 1);
+    let options: Vec<_> = free.map(|axis| (axis, lengths(chain.size[axis], model.units[axis]))).collect();
+    let mut tile = chain.size.clone();
+    let mut least = model.cycles(&tile);
+    for (axis, lengths) in options.iter().cycle().take(2 * options.len()) {
+        for &length in lengths {
+            let previous = std::mem::replace(&mut tile[*axis], length);
+            let cycles = model.cycles(&tile);
+            (least, tile[*axis]) = if cycles < least { (cycles, length) } else { (least, previous) };
         }
     }
     tile
 }
 
-/// A multiple of `unit` near `wanted` and from `least` on, if possible one that leaves no whole unit over: a ragged
-/// last tile is a second copy of the code.
-fn fit(size: i64, unit: i64, wanted: i64, least: i64) -> i64 {
-    let (count, wanted) = (size / unit, (wanted / unit).max(1));
-    let near =
-        (wanted / 4..=wanted + wanted / 2).rev().take(256).filter(|&units| units * unit >= least && count % units == 0);
-    near.min_by_key(|units| units.abs_diff(wanted))
-        .map_or(wanted * unit, |units| if units == count { size } else { units * unit })
+/// A ladder of multiples of `unit`, each moved to one that leaves no whole unit over, if there is one near.
+fn lengths(size: i64, unit: i64) -> Vec<i64> {
+    let count = size / unit;
+    let ladder = std::iter::successors(Some(1i64), |units| Some(units + units / 2 + 1)).take_while(|&n| n < count);
+    let even = |units: i64| (units..=units + units.min(64) / 2).find(|units| count % units == 0).unwrap_or(units);
+    ladder.map(|units| even(units) * unit).filter(|&length| length + unit <= size).chain([size]).collect()
 }
 
-/// On each axis, the longest block that an op of the chain would like.
-fn units(machine: &Machine, chain: &Chain) -> Vec<i64> {
-    let mut units = vec![1; chain.size.len()];
-    for op in &chain.ops {
-        let Op::Window(window) = op else { continue };
-        let scan = sliding_axis(window).and_then(|axis| Some((axis, choose::scan(machine, window, axis)?.0[axis])));
-        let mut block = blocks::best(machine, window, &Scope::default()).0.size;
-        scan.into_iter().for_each(|(axis, length)| block[axis] = length);
-        for (axis, unit) in units.iter_mut().enumerate() {
-            let period = window.terms.first().map_or(1, |term| term.taps[axis].span.divisor);
-            *unit = block[axis].max(period).min(chain.size[axis]).max(*unit);
+impl<'a> Model<'a> {
+    fn new(machine: &'a Machine, func: &Func, chain: &'a Chain) -> Self {
+        let size = &chain.size;
+        let regions = [1, 2, i64::MAX].map(|length| {
+            let length = |axis: usize| if chain.can_tile(axis) { size[axis].min(length) } else { size[axis] };
+            chain.regions(&Region::whole((0..size.len()).map(length).collect()))
+        });
+        let mut units = vec![1; size.len()];
+        let stage = |(n, op): (usize, &Op)| {
+            let sizes = |axis: usize| regions.each_ref().map(|all| all[n].size[axis] as f64);
+            let sizes: Vec<_> = (0..size.len()).map(sizes).collect();
+            let Op::Window(window) = op else { return Stage { cycles: SCATTER, scratch_bytes: 0.0, sizes } };
+            let (block, mut cycles) = blocks::best(machine, window, &Scope::default());
+            let mut block = block.size;
+            if let Some(axis) = sliding_axis(window)
+                && let Some(scan) = choose::scan_cycles(machine, window, axis).filter(|scan| scan.1 < cycles)
+            {
+                (block[axis], cycles) = (scan.0[axis], scan.1);
+            }
+            for (axis, unit) in units.iter_mut().enumerate() {
+                let period = window.terms.first().map_or(1, |term| term.taps[axis].span.divisor);
+                // An op before a stride has more cells than the tile.
+                let [one, two, _] = sizes[axis];
+                let wanted = (block[axis] as f64 / (two - one).max(1.0)).ceil() as i64;
+                *unit = wanted.max(period).min(size[axis]).max(*unit);
+            }
+            let written = window.outputs.iter().map(|output| func.buffer(output.view.buffer));
+            let scratch = written.filter(|buffer| buffer.role == Role::Scratch).map(|buffer| buffer.dtype.bytes());
+            Stage { cycles: cycles / window.region.cells() as f64, scratch_bytes: scratch.sum::<usize>() as f64, sizes }
+        };
+        let stages = chain.ops.iter().enumerate().map(stage).collect();
+        let windows = || chain.ops.iter().filter_map(|op| if let Op::Window(window) = op { Some(window) } else { None });
+        let shrink = |axis: usize| {
+            let spans = windows().filter_map(|window| Some(window.terms.first()?.taps[axis].span));
+            let cells = spans.map(|span| if size[axis] == 1 { span.most_taps() } else { span.scale / span.divisor });
+            cells.map(|cells| cells.max(1) as f64).product()
+        };
+        let arguments = || func.buffers.iter().filter(|buffer| buffer.role != Role::Scratch);
+        Self {
+            shrink: (0..size.len()).map(shrink).collect(),
+            element_bytes: arguments().next().map_or(1, |buffer| buffer.dtype.bytes()) as f64,
+            traffic: arguments().map(|buffer| buffer.len as f64 * buffer.dtype.bytes() as f64).sum(),
+            machine,
+            size,
+            stages,
+            units,
         }
     }
-    units
-}
 
-fn scratch_bytes(func: &Func, chain: &Chain, tile: &[i64]) -> f64 {
-    let bytes = |(op, region): (&Op, Region)| {
-        let Op::Window(window) = op else { return 0.0 };
-        let written = window.outputs.iter().map(|output| func.buffer(output.view.buffer));
-        written
-            .filter(|buffer| buffer.role == Role::Scratch)
-            .map(|buffer| buffer.dtype.bytes() as f64 * region.cells() as f64)
-            .sum()
-    };
-    let tile = Region { origin: vec![Affine::from(0); tile.len()], size: tile.to_vec() };
-    chain.ops.iter().zip(chain.regions(&tile)).map(bytes).sum()
-}
-
-fn element_bytes(func: &Func) -> i64 {
-    func.buffers.first().map_or(1, |buffer| buffer.dtype.bytes() as i64)
+    fn cycles(&self, tile: &[i64]) -> f64 {
+        let (mut compute, mut scratch) = (0.0, 0.0);
+        for stage in &self.stages {
+            let cells = stage.sizes.iter().zip(tile).zip(self.size).map(|((&[one, two, all], &length), &size)| {
+                if length == size { all } else { (one + (two - one) * (length - 1) as f64).min(all) }
+            });
+            let cells: f64 = cells.product();
+            (compute, scratch) = (compute + cells * stage.cycles, scratch + cells * stage.scratch_bytes);
+        }
+        let past = |cache: usize| 1.0 / (1.0 + (cache as f64 / scratch).powi(2));
+        let misses = PAST_L1 * past(self.machine.l1_bytes) + PAST_L2 * past(self.machine.l2_bytes);
+        let tasks: f64 = self.size.iter().zip(tile).map(|(&size, &length)| size as f64 / length as f64).product();
+        // A tile's part of an argument is in one piece as far out as its innermost cut.
+        let cuts = (0..tile.len()).filter(|&axis| tile[axis] < self.size[axis]);
+        let inner = cuts.clone().next_back().unwrap_or(0)..tile.len();
+        let piece = inner.map(|axis| tile[axis] as f64 * self.shrink[axis]).product::<f64>() * self.element_bytes;
+        let memory = choose::memory(self.machine, self.traffic) * self.traffic / tasks;
+        let task = choose::overlap(compute + scratch / 32.0 * misses, memory) + memory * PIECE_BYTES / piece + TASK;
+        let copies = 1 << cuts.filter(|&axis| self.size[axis] % tile[axis] > 0).count();
+        task * (tasks + IMBALANCE) * (1.0 + TILE_COPY * f64::from(copies - 1))
+    }
 }

@@ -56,6 +56,11 @@ pub fn lane_count(window: &Window, machine: &Machine) -> usize {
     machine.vector_bytes / maps.chain(window.empty.iter().map(|component| component.0.bytes())).max().unwrap_or(1)
 }
 
+/// The vectors of one cache line are computed together, since rows a power of two apart soon evict each other.
+pub fn abreast(machine: &Machine) -> usize {
+    Machine::LINE_BYTES / machine.vector_bytes
+}
+
 /// In bytes.
 pub fn widest(formula: &Formula) -> usize {
     formula.nodes.iter().map(|node| node.0.bytes()).max().unwrap_or(1)
@@ -80,13 +85,15 @@ impl Block<'_> {
     fn expand(&mut self) {
         let (window, lanes) = (self.window, self.lanes);
         let mut reduced = vec![None; lanes.rows.len() * lanes.vectors.len()];
+        let is_shifted = window.lanes.as_ref().is_some_and(|lanes| lanes.is_shifted);
         for term in &window.terms {
-            let is_shifted = window.lanes.as_ref().is_some_and(|lanes| lanes.is_shifted);
             let later = is_shifted.then(|| self.reduce_by_shifts(term)).flatten().unwrap_or_else(|| self.reduce(term));
             reduced = self.combine(&reduced, &later);
         }
-        // Rows share partial results and vectors do not, so finishing one vector at a time keeps few of them live.
-        for (vector, (row, shift)) in (0..lanes.vectors.len()).cartesian_product(lanes.rows.iter().enumerate()) {
+        // Rows share partial results and vectors do not, so finishing few vectors at a time keeps few of them live.
+        let together = if is_shifted { 1 } else { abreast(&self.machine) };
+        let cells = (0..lanes.vectors.len()).cartesian_product(lanes.rows.iter().enumerate());
+        for (vector, (row, shift)) in cells.sorted_by_key(|(vector, row)| (vector / together, row.0)) {
             let tuple = self.or_empty(&reduced[row * lanes.vectors.len() + vector]);
             let base: Vec<_> =
                 window.region.origin.iter().zip(shift).map(|(origin, &by)| origin.clone() + by).collect();

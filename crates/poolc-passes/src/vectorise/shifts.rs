@@ -100,7 +100,9 @@ impl Block<'_> {
         source.terms[0].taps[axis] = Taps { span: Span::SAME, edge: Edge::Inside };
         let source_lanes = Lanes::deal(&source, &self.scope, lanes.width..=lanes.width);
         let code = Emitter { func: self.code.func, ops: std::mem::take(&mut self.code.ops) };
-        let mut loader = Block { code, window: &source, scope: self.scope.clone(), lanes: &source_lanes, ..*self };
+        // A loop over taps would carry every vector at once, so each vector gets the whole budget.
+        let (scope, unroll) = (self.scope.clone(), self.unroll * source_lanes.vectors.len() as i64);
+        let mut loader = Block { code, window: &source, scope, lanes: &source_lanes, unroll, ..*self };
         let loaded = loader.reduce(&source.terms[0]);
         self.code.ops = loader.code.ops;
 

@@ -1,0 +1,135 @@
+//! One axis of a window op as the cost model sees it, and the ways to cut it into register blocks.
+
+use super::{PEEL, rates::TAP_LOOP};
+use crate::scope::Scope;
+use crate::vectorise::distinct_taps;
+use poolc_ir::pool::gcd;
+use poolc_ir::{Edge, Span, Window};
+use smallvec::SmallVec;
+
+/// An axis up to this long may be unrolled whole, which fixes the place of every cell on it.
+const SHORT_AXIS: i64 = 32;
+
+#[derive(Clone, Copy)]
+pub struct Axis {
+    pub size: i64,
+    pub span: Span,
+    /// How many taps of a cell exist, at most.
+    pub taps: i64,
+    /// How many cells lose taps, at each end.
+    border: [i64; 2],
+    pub source_stride: i64,
+    pub target_stride: i64,
+}
+
+#[derive(Clone, Copy)]
+pub struct Cut {
+    pub length: i64,
+    /// For one block: the sets of vectors that go in, those that come out, and the combinations between.
+    pub inputs: f64,
+    pub outputs: f64,
+    pub combines: f64,
+    /// How many copies of the block's code the axis needs.
+    pub copies: f64,
+    /// Whether some blocks learn their taps only at run time.
+    pub is_moving: bool,
+}
+
+pub type Cuts = SmallVec<[Cut; 8]>;
+
+impl Axis {
+    pub fn new(window: &Window, scope: &Scope, axis: usize) -> Self {
+        let (size, origin) = (window.region.size[axis], scope.interval(&window.region.origin[axis]));
+        let term = window.terms.first();
+        let span = term.map_or(Span::SAME, |term| term.taps[axis].span);
+        let cells = match term.map(|term| &term.taps[axis].edge) {
+            Some(Edge::Clip(cells)) => i128::from(cells.start)..i128::from(cells.end),
+            Some(Edge::Fold(_, extent)) => 0..i128::from(*extent),
+            _ => i64::MIN.into()..i64::MAX.into(),
+        };
+        let [scale, start, end, divisor] = [span.scale, span.start, span.end, span.divisor].map(i128::from);
+        let low = (cells.start * divisor - start + scale - 1).div_euclid(scale) - origin.min;
+        let high = origin.max + i128::from(size) - 1 - ((cells.end + 1) * divisor - end - 1).div_euclid(scale);
+        // Cells that lose all their taps are alike, unless the border folds.
+        let is_fold = term.is_some_and(|term| matches!(term.taps[axis].edge, Edge::Fold(..)));
+        let most = if is_fold { i64::MAX.into() } else { (end - start) / scale + 1 };
+        Self {
+            size,
+            span,
+            taps: i128::from(span.most_taps()).min(cells.end - cells.start).max(1) as i64,
+            border: [low, high].map(|cells| cells.clamp(0, most) as i64),
+            source_stride: term.and_then(|term| term.sources.first()).map_or(0, |view| view.strides[axis]),
+            target_stride: window.outputs.first().map_or(0, |output| output.view.strides[axis]),
+        }
+    }
+
+    /// The source cells from the first tap of a block to its last, padding included.
+    pub fn reach(&self, length: i64) -> i64 {
+        self.span.scale.saturating_mul(length - 1).saturating_add(self.span.end - self.span.start)
+    }
+
+    /// The source cells among those that exist.
+    pub fn data(&self, length: i64) -> i64 {
+        let border = if length == self.size { self.border[0].saturating_add(self.border[1]) } else { 0 };
+        (self.reach(length) - border.saturating_mul(self.span.scale)).max(self.taps)
+    }
+
+    /// `most_pieces` is how far the axis may be peeled.
+    fn cut(&self, length: i64, most_pieces: usize) -> Cut {
+        let blocks = (self.size - 1) / length + 1;
+        let border: i64 = self.border.iter().map(|cells| (cells.min(&self.size) + length - 1) / length).sum();
+        let ragged = i64::from(self.size % length > 0 && self.border[1] == 0);
+        let is_aligned = length.saturating_mul(self.span.scale) % self.span.divisor == 0;
+        let pieces = if is_aligned { blocks.min(border + 1 + ragged) } else { blocks };
+        let is_moving = pieces > most_pieces as i64;
+        let (taps, rows) = (self.taps as f64, length as f64);
+        let shared = distinct_taps(&self.span, length).min(self.taps.saturating_mul(length)) as f64;
+        // Padding spares the blocks on the border some loads, and this is its share for each block.
+        let lost = self.border.iter().map(|&cells| cells.min(self.taps) as f64 * (cells as f64 / rows).max(1.0));
+        let lost = (lost.sum::<f64>() * (0.5 + 0.5 / blocks as f64) / blocks as f64).min(shared - rows.min(taps));
+        let moving = match (is_moving, is_aligned) {
+            (false, _) => 0.0,
+            (true, true) => (border as f64 / blocks as f64).min(1.0),
+            (true, false) => 1.0,
+        };
+        let inputs = (shared - lost.max(0.0)) * (1.0 - moving) + (taps + TAP_LOOP) * rows * moving;
+        // Windows that overlap reduce what they share once, a window's worth of rows at a time.
+        let combines = (rows * (taps - 1.0)).min(inputs + rows * (2.0 - 3.0 / taps) - 2.0).max(0.0);
+        let copies = if is_moving { 3.0 } else { pieces as f64 };
+        Cut { length, inputs, outputs: rows, combines, copies, is_moving }
+    }
+
+    /// As a lane axis, each vector takes all the taps.
+    pub fn lane_cut(&self, length: i64) -> Cut {
+        let taps = self.taps as f64;
+        Cut { inputs: taps, outputs: 1.0, combines: taps - 1.0, ..self.cut(length, PEEL.lanes) }
+    }
+
+    /// For an axis outside the lanes. One without overlap gains from jamming only fewer turns of a loop.
+    pub fn row_cuts(&self, may_jam: bool) -> Cuts {
+        let overlaps = distinct_taps(&self.span, 4) < self.taps.saturating_mul(4);
+        let period = self.span.divisor;
+        let lengths: &[i64] = match (overlaps, may_jam) {
+            (true, _) if self.taps > 8 => &[1, 4, 8, 12, 16, 24],
+            (true, _) => &[1, 2, 3, 4, 6, 8, 12],
+            (false, true) => &[1, 2, 4],
+            (false, false) => &[1],
+        };
+        let lengths = lengths.iter().map(|length| length * period).filter(|&length| length < self.size.min(SHORT_AXIS));
+        let mut lengths: SmallVec<[i64; 8]> = lengths.collect();
+        lengths.extend((self.size <= SHORT_AXIS && (overlaps || self.size <= 4 || period > 1)).then_some(self.size));
+        lengths.extend((period > 1 || lengths.is_empty()).then_some(1));
+        lengths.into_iter().map(|length| self.cut(length, PEEL.rows)).collect()
+    }
+
+    /// For the first lane axis: lengths that fill these numbers of vectors, given `inner` lanes for each cell.
+    pub fn lane_cuts(&self, width: i64, inner: i64, vectors: &[i64]) -> Cuts {
+        let whole = width / gcd(width, inner);
+        let unit = whole / gcd(whole, self.span.divisor) * self.span.divisor;
+        let lengths = vectors.iter().map(|&units| unit.saturating_mul(units)).filter(|&length| length < self.size);
+        // Windows that repeat only after a long period must be unrolled that far, or have no lanes.
+        let most = (if self.span.divisor > 1 { 128 } else { 32 } * width / inner).max(1);
+        let lengths = lengths.chain([self.size]).filter(|&length| length <= most);
+        lengths.map(|length| self.lane_cut(length)).filter(|cut| !cut.is_moving).collect()
+    }
+}

@@ -1,0 +1,147 @@
+//! What it costs to bring cells into vector lanes: by plain loads, by gathers, or by shifts.
+
+use super::axis::Axis;
+use super::rates::*;
+use crate::vectorise::{pieces, pitch};
+use itertools::Itertools;
+use poolc_ir::{Machine, Reducer, Type};
+use smallvec::SmallVec;
+
+/// A vector of `width` lanes, whose elements have `bytes` each.
+#[derive(Clone, Copy)]
+pub struct Vector<'a> {
+    pub machine: &'a Machine,
+    pub width: i64,
+    pub bytes: i64,
+}
+
+pub type Offsets = SmallVec<[i64; 64]>;
+
+/// The offsets of the first `count` cells of these axes.
+pub fn offsets(axes: &[Axis], count: i64, offset: impl Fn(&Axis, i64) -> i64) -> Offsets {
+    let mut offsets = Offsets::from_slice(&[0]);
+    for axis in axes.iter().rev() {
+        let inner = offsets.len();
+        for at in 1..axis.size.min((count - 1) / inner as i64 + 1) {
+            let shift = offset(axis, at);
+            (0..inner).for_each(|n| offsets.push(offsets[n].wrapping_add(shift)));
+        }
+    }
+    offsets.truncate(count as usize);
+    offsets
+}
+
+impl Vector<'_> {
+    fn group(self) -> i64 {
+        self.width.min(Type::GROUP_BYTES as i64 / self.bytes)
+    }
+
+    /// The longest runs of adjacent cells into which vectors at these offsets fall.
+    fn run(self, offsets: &[i64]) -> i64 {
+        let breaks = (1..offsets.len()).filter(|&n| offsets[n] != offsets[n - 1].wrapping_add(1));
+        1 << breaks.fold(self.width as usize, |bits, n| bits | n).trailing_zeros()
+    }
+
+    /// The share of vectors that straddle two lines, if they may start at any multiple of each of these strides.
+    fn splits(self, mut strides: impl Iterator<Item = i64>) -> f64 {
+        let is_aligned = strides.all(|stride| stride % self.width == 0);
+        if is_aligned { 0.0 } else { ((self.width - 1) * self.bytes) as f64 / Machine::LINE_BYTES as f64 }
+    }
+
+    /// A vector with fewer cells than lanes is made of two halves.
+    fn halves(self, offsets: &[i64]) -> f64 {
+        if offsets.len() < self.width as usize && !offsets.len().is_power_of_two() { 2.0 } else { 1.0 }
+    }
+
+    pub fn store(self, offsets: &[i64], strides: impl Iterator<Item = i64>) -> f64 {
+        let runs = (self.width.min(offsets.len() as i64) as f64 / self.run(offsets) as f64).max(self.halves(offsets));
+        runs * STORE + (runs - 1.0) * SHUFFLE + self.splits(strides) * SPLIT_STORE
+    }
+
+    /// `adjacent` taps lie side by side, and can share the loads of a gather.
+    pub fn load(self, offsets: &[i64], strides: impl Iterator<Item = i64>, adjacent: i64) -> f64 {
+        if self.run(offsets) == self.width {
+            return LOAD * self.halves(offsets) + self.splits(strides) * SPLIT_LOAD;
+        }
+        let group = self.group();
+        let count = |lanes: &[i64]| {
+            let chunks = lanes.iter().coalesce(|start, at| match (0..group).contains(&at.wrapping_sub(*start)) {
+                true => Ok(start),
+                false => Err((start, at)),
+            });
+            chunks.count()
+        };
+        let chunks = offsets.chunks(group as usize).map(count).max().unwrap_or(1) as f64;
+        let stride = offsets.get(1).map_or(1, |second| second.wrapping_sub(offsets[0]).saturating_abs());
+        let is_regular = offsets.windows(2).take(group as usize).all(|pair| pair[1].wrapping_sub(pair[0]) == stride);
+        let sharers = match is_regular && (stride >= group || (stride as u64).is_power_of_two()) {
+            true => adjacent as f64 / ((adjacent - 1) / stride.clamp(1, group) + 1) as f64,
+            false => 1.0,
+        };
+        let narrow = f64::from(self.bytes < 4);
+        let shuffles = match sharers > 1.0 {
+            true => (chunks - 1.0).min(chunks * chunks.log2() / sharers) + narrow,
+            false => (chunks - 1.0).max(0.5) * IRREGULAR * (1.0 + narrow),
+        };
+        let groups = (self.width / group) as f64;
+        chunks / sharers * (groups * LOAD + (groups - 1.0) * ARITHMETIC) + shuffles * SHUFFLE
+    }
+
+    /// The shuffles that take lanes from any places in two vectors.
+    pub fn mix(self) -> f64 {
+        match self.machine.permutes_pairs() && self.bytes >= 4 {
+            true => 1.0,
+            false => IRREGULAR * if self.group() < self.width { 2.0 } else { 1.0 },
+        }
+    }
+
+    /// The shuffles that move a vector along by so many lanes.
+    fn shift(self, lanes: i64) -> f64 {
+        let unit = if self.machine.permutes_pairs() { 4 } else { Type::GROUP_BYTES as i64 };
+        match lanes % self.width {
+            0 => 0.0,
+            lanes if lanes * self.bytes % unit == 0 || self.group() == self.width => 1.0,
+            _ => 1.75,
+        }
+    }
+
+    /// The shuffles that keep one in `stride` sets of `inner` lanes.
+    fn thin(self, stride: i64, inner: i64) -> f64 {
+        let is_regular = ((stride * inner) as u64).is_power_of_two();
+        let narrow = f64::from(inner * self.bytes < 4);
+        let each = match self.machine.permutes_pairs() && narrow == 0.0 {
+            true => 1.0,
+            false if is_regular => 1.0 + narrow + f64::from(self.group() < self.width),
+            false => self.mix(),
+        };
+        (stride - 1) as f64 * each
+    }
+
+    /// The shuffles and combinations of one row of a shifted block, and the most vectors that it keeps live.
+    /// It has `lines` of `length` cells on the axis, and `inner` lanes for each cell.
+    pub fn shifts(self, reducer: Reducer, axis: &Axis, [lines, length, inner]: [i64; 3]) -> [f64; 3] {
+        let (span, pieces) = (&axis.span, pieces(&axis.span, reducer));
+        let outer = (lines - 1) * axis.reach(length);
+        let vectors = |positions: i64, pitch: i64| (((outer + positions) * inner - 1) / pitch / self.width + 1) as f64;
+        let view = |offset: i64, from: i64, to: i64| self.thin(to / from, inner) + self.shift(offset / to * inner);
+        let (mut shuffles, mut combines) = (0.0, 0.0);
+        for log in 1..=pieces[0].1 {
+            let (from, to, half) = (pitch(span, log - 1), pitch(span, log), span.step << (log - 1));
+            let count = vectors((axis.reach(length) - 2 * half + span.step).min(axis.data(length) + 2 * half), to);
+            shuffles += count * (view(0, from, to) + view(half, from, to));
+            combines += count;
+        }
+        let count = vectors(length * span.scale, span.scale);
+        let phases = pieces.iter().map(|&(tap, log)| (tap * span.step % span.scale, log)).unique();
+        shuffles += count * phases.map(|(_, log)| self.thin(span.scale / pitch(span, log), inner)).sum::<f64>();
+        shuffles += count * pieces.iter().map(|piece| self.shift(piece.0 * span.step / span.scale * inner)).sum::<f64>();
+        combines += count * (pieces.len() - 1) as f64;
+        // Lines are spread out to make room for their padding, and closed up again.
+        shuffles += match lines {
+            1 => [axis.data(length), length].map(|cells| self.shift(cells * inner)).iter().sum(),
+            _ => (vectors(axis.data(length), 1) + count) * 1.5 * self.mix(),
+        };
+        let live = (axis.reach(1) * inner / self.width + i64::from(pieces[0].1) + 2) as f64;
+        [shuffles, combines, live]
+    }
+}
