@@ -97,8 +97,15 @@ fn log2(x: Scalar<'_>, terms: i32) -> (Scalar<'_>, Scalar<'_>) {
     (whole, ratio * polynomial(ratio * ratio, terms - 1, |n| 2.0 / LN_2 / f64::from(2 * n + 1)))
 }
 
+/// Estrin's scheme: pairs of terms are independent, where Horner's would make each wait for the one before.
 fn polynomial(x: Scalar<'_>, degree: i32, coefficient: impl Fn(i32) -> f64) -> Scalar<'_> {
-    (0..degree).rev().fold(x.like(coefficient(degree)), |sum, n| sum * x + coefficient(n))
+    // The constant term is added last, which rounds least.
+    let (mut terms, mut power): (Vec<_>, _) = ((1..=degree).map(|n| x.like(coefficient(n))).collect(), x);
+    while terms.len() > 1 {
+        terms = terms.chunks(2).map(|pair| pair.get(1).map_or(pair[0], |&high| high * power + pair[0])).collect();
+        power = power * power;
+    }
+    terms[0] * x + coefficient(0)
 }
 
 /// What a float's exponent field holds for 1.

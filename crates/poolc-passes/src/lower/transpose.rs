@@ -3,14 +3,23 @@
 use super::chain::{Chain, Reduction, Tensor, clip};
 use crate::Error;
 use poolc_ir::pool::{Axis, Pool};
-use poolc_ir::{Formula, Reducer, Span};
+use poolc_ir::{Formula, Reducer, Span, Taps};
 
 /// Sums `map` of `source`, which has the shape of the output, over the windows that hold each input cell.
 pub fn gather(chain: &mut Chain, pool: &Pool, source: &Tensor, map: Formula) -> Result<Reduction, Error> {
     let is_lattice = |span: Span| span.scale > 1 && span.step > 1;
     if !pool.axes.iter().any(|axis| is_lattice(axis.span())) {
-        let taps = pool.axes.iter().map(|axis| clip(transposed(axis.span()), axis.outputs(), axis.extent));
-        return Ok(Reduction::new(Reducer::Sum, &[source], taps.collect(), map));
+        let mut source = source.clone();
+        let taps = pool.axes.iter().zip(&mut source.view.strides).map(|(axis, stride)| match axis.span() {
+            // A lone window is a broadcast, which gives every lane the same tap.
+            span if axis.outputs() == 1 && span.step == 1 && span.divisor == 1 => {
+                *stride = 0;
+                Taps::clipped(Span::SAME, span.start.max(0)..span.end.clamp(0, axis.extent))
+            }
+            span => clip(transposed(span), axis.outputs(), axis.extent),
+        });
+        let taps = taps.collect();
+        return Ok(Reduction::new(Reducer::Sum, &[&source], taps, map));
     }
 
     // No span is the transpose of a stride with a dilation. Zeros between the outputs leave the dilation alone.

@@ -5,7 +5,7 @@ use super::lanes::{Vector, offsets};
 use super::rates::*;
 use super::{Block, UNROLL};
 use crate::scope::Scope;
-use crate::vectorise::{MOST_SOURCE_VECTORS, abreast, lane_count, shifted_axis, widest};
+use crate::vectorise::{MOST_CELLS, MOST_SOURCE_VECTORS, abreast, lane_count, shifted_axis, widest};
 use poolc_ir::pool::gcd;
 use poolc_ir::{Expr, Formula, Machine, Span, Term, Window};
 use smallvec::SmallVec;
@@ -184,6 +184,9 @@ impl<'a> Model<'a> {
     }
 
     fn cycles(&self, lanes: &Lanes, cuts: &[Cut]) -> f64 {
+        if cuts.iter().fold(1i64, |cells, cut| cells.saturating_mul(cut.length)) > MOST_CELLS {
+            return f64::INFINITY;
+        }
         let fill = |cells: i64| ((cells - 1).div_euclid(self.width) + 1) as f64;
         let first = Some(lanes.axes.start).filter(|_| !lanes.axes.is_empty());
         let (length, size) = first.map_or((1, 1), |first| (cuts[first].length, self.axes[first].size));

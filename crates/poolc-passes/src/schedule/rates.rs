@@ -10,14 +10,14 @@ pub const STORE: f64 = 1.0;
 pub const SPLIT_LOAD: f64 = 0.5;
 pub const SPLIT_STORE: f64 = 0.8;
 pub const ARITHMETIC: f64 = 0.35;
-pub const SHUFFLE: f64 = 0.4;
+pub const SHUFFLE: f64 = 0.3;
 /// A shuffle that follows no pattern, as a multiple of one that does.
 pub const IRREGULAR: f64 = 2.0;
 /// For each combination whose operand has no register.
-pub const SPILL: f64 = 0.8;
+pub const SPILL: f64 = 0.4;
 
 // Loops.
-pub const BLOCK: f64 = 2.0;
+pub const BLOCK: f64 = 0.5;
 pub const TAP_LOOP: f64 = 5.0;
 /// For each vector of a scan: three steps that each load two and store one.
 pub const SCAN: f64 = 7.5;
@@ -34,16 +34,16 @@ pub const TILE_COPY: f64 = 0.04;
 // Caches.
 /// For each 32 bytes of an argument, if all of them fit in L2 and if they do not.
 pub const NEAR_MEMORY: f64 = 1.0;
-pub const FAR_MEMORY: f64 = 1.6;
+pub const FAR_MEMORY: f64 = 1.3;
 /// For each vector that a block reads and that its neighbours have not left in L1.
-pub const FETCH: f64 = 0.35;
+pub const FETCH: f64 = 0.25;
 /// The prefetcher follows this many rows at once. Each further one costs `STREAM` for each block.
 pub const STREAMS: f64 = 8.0;
-pub const STREAM: f64 = 0.5;
+pub const STREAM: f64 = 0.25;
 /// For each line that a block uses beyond the ways of its set in L1.
 pub const CONFLICT: f64 = 1.0;
 /// To put a vector in scratch, on top of its store and its load.
-pub const HANDOVER: f64 = 0.6;
+pub const HANDOVER: f64 = 1.2;
 /// For each 32 bytes of scratch that is well past the size of L1, and of L2.
 pub const PAST_L1: f64 = 1.5;
 pub const PAST_L2: f64 = 2.0;

@@ -24,7 +24,7 @@ pub use shifts::{MOST_SOURCE_VECTORS, pieces, pitch, shifted_axis};
 pub use taps::distinct_taps;
 
 /// No register block may hold more cells than this, nor a function more values, whatever the schedule says.
-const MOST_CELLS: i64 = 1 << 13;
+pub const MOST_CELLS: i64 = 1 << 13;
 const MOST_VALUES: usize = 1 << 20;
 
 pub fn run(func: &mut Func, scheduler: &mut Scheduler) -> Result<(), Error> {
