@@ -254,6 +254,20 @@ impl Formula {
     pub fn dtype_of(&self, value: Value) -> DType {
         self.nodes[value.0 as usize].0
     }
+
+    /// Without the nodes that no result needs.
+    pub fn pruned(self) -> Self {
+        let mut is_needed: Vec<_> = (0..self.nodes.len() as u32).map(|n| self.results.contains(&Value(n))).collect();
+        for (n, (_, expr)) in self.nodes.iter().enumerate().rev() {
+            expr.operands().iter().for_each(|operand| is_needed[operand.0 as usize] |= is_needed[n]);
+        }
+        let rename = |old: Value| Value(is_needed[..old.0 as usize].iter().filter(|&&needed| needed).count() as u32);
+        let needed = self.nodes.into_iter().zip(&is_needed).filter(|(_, needed)| **needed);
+        Self {
+            nodes: needed.map(|((dtype, expr), _)| (dtype, expr.map_operands(rename))).collect(),
+            results: self.results.into_iter().map(rename).collect(),
+        }
+    }
 }
 
 /// The reducer table: all that passes know about a reducer.

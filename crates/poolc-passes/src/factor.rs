@@ -19,7 +19,10 @@ use poolc_ir::{Edge, Func, Op, Region, Span, Taps, Term, Window};
 pub fn run(func: &mut Func, scheduler: &mut Scheduler) -> Result<(), Error> {
     rewrite_windows(func, |func, _, window| {
         let chain = match long_axis(&window) {
-            Some(axis) => split(func, &window, axis, &scheduler.factors(&window, axis))?,
+            Some(axis) => {
+                let factors = scheduler.factors(func, &window, axis);
+                split(func, &window, axis, &factors)?
+            }
             None => vec![window],
         };
         Ok(chain.into_iter().map(Op::from).collect())

@@ -15,7 +15,7 @@ use poolc_ir::{Func, LaneAxes, Op, Region, Scatter, View, Window};
 
 pub fn run(func: &mut Func, scheduler: &mut Scheduler) -> Result<(), Error> {
     rewrite_windows(func, |func, scope, window| {
-        let (block, rank) = (scheduler.block(&window, scope), window.region.rank());
+        let (block, rank) = (scheduler.block(func, &window, scope), window.region.rank());
         let (size, lanes) = (&block.size, block.lanes[0]..block.lanes[1]);
         if size.len() != rank || size.iter().any(|&length| length < 1) || lanes.start > lanes.end || lanes.end > rank {
             return Err(Error::Declined(format!("{block:?} does not fit an op of rank {rank}")));

@@ -19,7 +19,8 @@ use poolc_ir::{Affine, Edge, Func, Op, Region, Span, Taps, Window};
 
 pub fn run(func: &mut Func, scheduler: &mut Scheduler) -> Result<(), Error> {
     rewrite_windows(func, |func, _, window| {
-        let Some((axis, block)) = sliding_axis(&window).and_then(|axis| Some((axis, scheduler.scan(&window, axis)?)))
+        let Some((axis, block)) =
+            sliding_axis(&window).and_then(|axis| Some((axis, scheduler.scan(func, &window, axis)?)))
         else {
             return Ok(vec![window.into()]);
         };

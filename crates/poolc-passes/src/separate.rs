@@ -19,7 +19,10 @@ pub fn run(func: &mut Func, scheduler: &mut Scheduler) -> Result<(), Error> {
     rewrite_windows(func, |func, _, window| {
         let steps = reduced_axes(&window).len() + usize::from(has_map(&window));
         let chain = match is_whole(&window.region) && steps > 1 {
-            true => split(func, &window, &scheduler.stages(&window))?,
+            true => {
+                let stages = scheduler.stages(func, &window);
+                split(func, &window, &stages)?
+            }
             false => vec![window],
         };
         Ok(chain.into_iter().map(Op::from).collect())

@@ -13,7 +13,8 @@ const MACHINE: Machine =
 fn outputs(func: &Func) -> Vec<Vec<u8>> {
     let mut rng = fastrand::Rng::with_seed(0);
     let mut contents = |role| -> Vec<Vec<u8>> {
-        let mut element = |dtype: poolc_ir::DType| dtype.encode_int(rng.i64(-9..9)).to_le_bytes().into_iter().take(dtype.bytes());
+        let mut element =
+            |dtype: poolc_ir::DType| dtype.encode_int(rng.i64(-9..9)).to_le_bytes().into_iter().take(dtype.bytes());
         let buffers = func.buffers.iter().filter(|buffer| buffer.role == role);
         buffers.map(|buffer| (0..buffer.len).flat_map(|_| element(buffer.dtype)).collect()).collect()
     };
@@ -39,11 +40,13 @@ fn transform(text: &str) -> Result<String, Error> {
 #[test]
 fn passes_print_what_is_pinned_and_keep_the_answer() {
     let files = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/files").read_dir().unwrap();
-    let inputs: Vec<_> = files.map(|file| file.unwrap().path()).filter(|path| path.extension().unwrap() == "ir").collect();
+    let inputs: Vec<_> =
+        files.map(|file| file.unwrap().path()).filter(|path| path.extension().unwrap() == "ir").collect();
     assert!(inputs.len() >= PASSES.len());
     for path in inputs {
         println!("{}", path.display());
-        let printed = transform(&std::fs::read_to_string(&path).unwrap()).unwrap_or_else(|error| format!("error: {error}\n"));
+        let printed =
+            transform(&std::fs::read_to_string(&path).unwrap()).unwrap_or_else(|error| format!("error: {error}\n"));
         expect_test::expect_file![path.with_extension("out")].assert_eq(&printed);
     }
 }

@@ -25,6 +25,7 @@ pub const BINARIES: Names<Binary> = &[
     ("arith.min", Binary::Min),
     ("arith.and", Binary::And),
     ("arith.or", Binary::Or),
+    ("arith.mul_fraction", Binary::MulFraction),
     ("arith.xor", Binary::Xor),
 ];
 

@@ -63,8 +63,8 @@ fn check_picks(picks: &[Option<u8>], ty: Type) -> Checked {
     let unit = (4 / ty.dtype.bytes()).max(1);
     let stay_together =
         |((to, from), (next_to, next_from))| to / unit != next_to / unit || from / unit == next_from / unit;
-    let moves_units = moves().all(|(to, from)| from % unit == to % unit)
-        && moves().zip(moves().skip(1)).all(stay_together);
+    let moves_units =
+        moves().all(|(to, from)| from % unit == to % unit) && moves().zip(moves().skip(1)).all(stay_together);
     ensure!(moves_units, "a shuffle that crosses 16-byte groups must move aligned 4-byte units");
     Ok(())
 }

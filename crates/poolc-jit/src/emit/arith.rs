@@ -130,6 +130,8 @@ impl<'a> Emitter<'a> {
             (Binary::Add, ..) => ins.iadd(a, b),
             (Binary::Sub, ..) => ins.isub(a, b),
             (Binary::Mul, ..) => ins.imul(a, b),
+            (Binary::MulFraction, ..) if self.is_x86 => ins.x86_pmulhrsw(a, b),
+            (Binary::MulFraction, ..) => ins.sqmul_round_sat(a, b),
             (Binary::Div, ..) => (0..ty.lanes as u8).fold(a, |vector, lane| self.divide_lane(vector, b, lane)),
             (Binary::Max, _, true) => ins.umax(a, b),
             (Binary::Min, _, true) => ins.umin(a, b),

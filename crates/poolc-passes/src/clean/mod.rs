@@ -4,7 +4,7 @@
 //! It is written there when a store first needs it, depth first, which keeps few values live. Indices are split by the
 //! loops they depend on, so that an inner loop adds only its own term. A loop of one turn becomes its body.
 
-mod fold;
+pub mod fold;
 
 use crate::Error;
 use fold::{Folded, fold};

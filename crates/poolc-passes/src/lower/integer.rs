@@ -10,6 +10,8 @@ use poolc_ir::{Binary, Reducer, Unary};
 
 /// An `i64` is summed as two limbs of this width.
 const LIMB_BITS: u32 = 32;
+/// Beyond this, 16 bits are too few to divide a sum of bytes.
+const MOST_SHORT_DIVISOR: i64 = 128;
 const MAX_TAPS: f64 = (1u64 << 31) as f64;
 const MAX_DIVISOR: f64 = (1u64 << 53) as f64;
 
@@ -49,7 +51,10 @@ pub fn mean(
         None => limbs(x.param(f, 0)).into(),
     });
     let finish = single(|f| match accumulator {
-        Some(accumulator) => mean.of_sum(f.param(0, accumulator)).to(y.dtype),
+        Some(accumulator) => {
+            let sum = f.param(0, accumulator);
+            mean.with_shortcut(sum, mean.of_sum(sum).to(y.dtype))
+        }
         None => mean.by_division(f.param(0, I64), Some(f.param(1, I64))).to(y.dtype),
     });
     chain.reduce(Reduction::of_windows(Reducer::Sum, &[x], pool, map), &[], vec![(y, finish)]);
@@ -112,6 +117,50 @@ impl Mean {
             }
             _ => self.by_division(sum, None),
         }
+    }
+
+    /// Most windows have the greatest count. A block of only those keeps just the shortcut, once its count is known.
+    fn with_shortcut<'f>(&self, sum: Scalar<'f>, mean: Scalar<'f>) -> Scalar<'f> {
+        let divisor = self.count.constant().unwrap_or(self.count.most) as i64;
+        if sum.dtype != I16 || self.truncate || self.saturates || !(2..=MOST_SHORT_DIVISOR).contains(&divisor) {
+            return mean;
+        }
+        let short = match divisor.count_ones() {
+            1 => Some(Self::by_shift(sum, divisor.ilog2())),
+            _ => self.by_fraction(sum, divisor),
+        };
+        let Some(short) = short.map(|short| short.to(mean.dtype)) else { return mean };
+        match self.count.constant() {
+            Some(_) => short,
+            None => mean.unless(self.count.value(sum.builder, I32).equals(divisor), short),
+        }
+    }
+
+    /// `((sum + bias) * fraction) >> shift`, if some such numbers round every sum correctly.
+    fn by_fraction<'f>(&self, sum: Scalar<'f>, divisor: i64) -> Option<Scalar<'f>> {
+        let ((least, greatest), half) = (range(self.dtype), divisor / 2);
+        let sums = |mean: i64| [mean * divisor - half, (mean + 1) * divisor - half - 1];
+        // The result never falls as the sum rises, so it is enough to try the ends of each mean's range of sums.
+        let is_right = |&(shift, fraction, bias): &(u8, i64, i64)| {
+            let mean_of = |sum: i64| {
+                let sum = sum.clamp(least * divisor, greatest * divisor) + bias;
+                let product = Binary::MulFraction.apply(I16, I16.encode_int(sum), I16.encode_int(fraction));
+                I16.decode_int(product) >> shift
+            };
+            let means = [least, greatest].into_iter().chain(least..greatest);
+            means.into_iter().all(|mean| sums(mean).map(mean_of) == [mean; 2])
+        };
+        let options = (0..=divisor.ilog2() as u8).flat_map(|shift| {
+            let below = (1 << (15 + shift)) / divisor;
+            itertools::iproduct!([shift], [below, below + 1], 0..=half)
+        });
+        let (shift, fraction, bias) = options.into_iter().find(is_right)?;
+        let product = if bias == 0 { sum } else { sum + bias }.binary(Binary::MulFraction, fraction);
+        let half_up = if shift == 0 { product } else { product.unary(Unary::ShiftRightSigned(shift)) };
+        if divisor % 2 == 1 {
+            return Some(half_up);
+        }
+        Some(half_up - (half_up & 1 & (half_up * divisor).equals(sum + half)))
     }
 
     fn by_shift(sum: Scalar<'_>, by: u32) -> Scalar<'_> {

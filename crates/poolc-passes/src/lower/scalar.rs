@@ -26,17 +26,7 @@ pub trait Operand<'f> {
 pub fn tuple(build: impl FnOnce(&Builder) -> Vec<Scalar<'_>>) -> Formula {
     let builder = Builder::default();
     let results: Vec<_> = build(&builder).iter().map(|result| result.value).collect();
-    let nodes = builder.0.into_inner().nodes;
-    let mut is_needed: Vec<_> = (0..nodes.len() as u32).map(|n| results.contains(&Value(n))).collect();
-    for (n, (_, expr)) in nodes.iter().enumerate().rev() {
-        expr.operands().iter().for_each(|operand| is_needed[operand.0 as usize] |= is_needed[n]);
-    }
-    let rename = |old: Value| Value(is_needed[..old.0 as usize].iter().filter(|&&needed| needed).count() as u32);
-    let needed = nodes.into_iter().zip(&is_needed).filter(|(_, needed)| **needed);
-    Formula {
-        nodes: needed.map(|((dtype, expr), _)| (dtype, expr.map_operands(rename))).collect(),
-        results: results.into_iter().map(rename).collect(),
-    }
+    Formula { results, ..builder.0.into_inner() }.pruned()
 }
 
 /// The formula with this one result.

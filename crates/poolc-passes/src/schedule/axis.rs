@@ -1,8 +1,8 @@
 //! One axis of a window op as the cost model sees it, and the ways to cut it into register blocks.
 
-use super::{PEEL, rates::TAP_LOOP};
+use super::{PEEL, rates::MOVING_TAPS};
 use crate::scope::Scope;
-use crate::vectorise::distinct_taps;
+use crate::vectorise::{distinct_taps, overlaps};
 use poolc_ir::pool::gcd;
 use poolc_ir::{Edge, Span, Window};
 use smallvec::SmallVec;
@@ -92,7 +92,7 @@ impl Axis {
             (true, true) => (border as f64 / blocks as f64).min(1.0),
             (true, false) => 1.0,
         };
-        let inputs = (shared - lost.max(0.0)) * (1.0 - moving) + (taps + TAP_LOOP) * rows * moving;
+        let inputs = (shared - lost.max(0.0)) * (1.0 - moving) + (taps + MOVING_TAPS) * rows * moving;
         // Windows that overlap reduce what they share once, a window's worth of rows at a time.
         let combines = (rows * (taps - 1.0)).min(inputs + rows * (2.0 - 3.0 / taps) - 2.0).max(0.0);
         let copies = if is_moving { 3.0 } else { pieces as f64 };
@@ -107,12 +107,12 @@ impl Axis {
 
     /// For an axis outside the lanes. One without overlap gains from jamming only fewer turns of a loop.
     pub fn row_cuts(&self, may_jam: bool) -> Cuts {
-        let overlaps = distinct_taps(&self.span, 4) < self.taps.saturating_mul(4);
+        let overlaps = overlaps(&self.span);
         let period = self.span.divisor;
         let lengths: &[i64] = match (overlaps, may_jam) {
             (true, _) if self.taps > 8 => &[1, 4, 8, 12, 16, 24],
             (true, _) => &[1, 2, 3, 4, 6, 8, 12],
-            (false, true) => &[1, 2, 4],
+            (false, true) => &[1, 2, 4, 8],
             (false, false) => &[1],
         };
         let lengths = lengths.iter().map(|length| length * period).filter(|&length| length < self.size.min(SHORT_AXIS));

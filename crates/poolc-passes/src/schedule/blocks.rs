@@ -2,12 +2,15 @@
 
 use super::axis::{Axis, Cut, Cuts};
 use super::lanes::{Vector, offsets};
+use super::memory::{Site, overlap};
 use super::rates::*;
 use super::{Block, UNROLL};
 use crate::scope::Scope;
-use crate::vectorise::{MOST_CELLS, MOST_SOURCE_VECTORS, abreast, lane_count, shifted_axis, widest};
+use crate::vectorise::{
+    MOST_CELLS, MOST_SOURCE_VECTORS, abreast, lane_count, overlaps, shifted_axis, widest, with_counts,
+};
 use poolc_ir::pool::gcd;
-use poolc_ir::{Expr, Formula, Machine, Span, Term, Window};
+use poolc_ir::{Binary, Expr, Formula, Machine, Span, Term, Unary, View, Window};
 use smallvec::SmallVec;
 use std::ops::Range;
 
@@ -21,12 +24,14 @@ struct Lanes {
     /// The cells of all its axes but the first, which are never cut.
     inner: i64,
     shifted: Option<usize>,
-    /// Cycles to load a vector and to store one.
+    /// Cycles to load a vector, to shuffle it into place, and to store one.
     load: f64,
+    shuffle: f64,
     store: f64,
 }
 
 struct Model<'a> {
+    site: Site<'a>,
     machine: &'a Machine,
     window: &'a Window,
     axes: Vec<Axis>,
@@ -39,11 +44,17 @@ struct Model<'a> {
     map: f64,
     combine: f64,
     finish: f64,
+    /// The stores for each vector of results.
+    stores: f64,
+    /// The bytes of arguments that it reads and writes.
+    moved: f64,
+    /// Cycles for a cache line of the source and of the target, which are 0 for scratch.
+    lines: [f64; 2],
 }
 
-/// The best block, and about how many cycles the op takes with it if memory keeps up.
-pub fn best(machine: &Machine, window: &Window, scope: &Scope) -> (Block, f64) {
-    let model = Model::new(machine, window, scope);
+/// The best block, and about how many cycles the op takes with it.
+pub fn best(site: Site, window: &Window, scope: &Scope) -> (Block, f64) {
+    let model = Model::new(site, window, scope);
     let rank = model.axes.len();
     let mut best = (Block { size: vec![1; rank], lanes: [rank, rank], shifted: false }, f64::INFINITY);
     let mut inner = 1;
@@ -73,36 +84,45 @@ pub fn work(formula: &Formula) -> f64 {
         let is_source = matches!(expr, Expr::Param(_) | Expr::Position(_));
         varies.push(is_source || expr.operands().iter().any(|operand| varies[operand.0 as usize]));
     }
-    let is_work = |(node, varies): (&(_, Expr), bool)| varies && !matches!(node.1, Expr::Param(_));
-    formula.nodes.iter().zip(varies).filter(|&pair| is_work(pair)).count() as f64 * ARITHMETIC
-}
-
-/// The bytes of an element of the source and of the target, added over their tensors.
-pub fn element_bytes(window: &Window) -> [i64; 2] {
-    let nodes = window.terms.iter().take(1).flat_map(|term| &term.map.nodes);
-    let source = nodes.filter(|node| matches!(node.1, Expr::Param(_))).map(|node| node.0.bytes()).sum::<usize>();
-    let target = window.outputs.iter().map(|output| output.finish.dtype_of(output.finish.results[0]).bytes());
-    [source, target.sum()].map(|bytes| bytes as i64)
+    let cycles = |expr: &Expr| match expr {
+        Expr::Param(_) | Expr::Unary(Unary::Bitcast, _) => 0.0,
+        Expr::Unary(Unary::Convert, _) => CONVERSION,
+        Expr::Unary(Unary::Sqrt, _) | Expr::Binary(Binary::Div, ..) => DIVISION,
+        _ => ARITHMETIC,
+    };
+    formula.nodes.iter().zip(varies).filter(|node| node.1).map(|(node, _)| cycles(&node.1)).sum()
 }
 
 impl<'a> Model<'a> {
-    fn new(machine: &'a Machine, window: &'a Window, scope: &Scope) -> Self {
+    fn new(site: Site<'a>, window: &'a Window, scope: &Scope) -> Self {
+        let machine = site.machine;
         let width = lane_count(window, machine);
         let taps = |term: &Term| term.taps.iter().map(|taps| taps.span.most_taps().max(1) as f64).product::<f64>();
         let parts = |finish: &Formula| (width * widest(finish)).div_ceil(machine.vector_bytes) as f64;
         let extras = window.extras.len() as f64 * LOAD;
-        let [source, target] = element_bytes(window);
-        let sources = window.terms.first().map_or(1, |term| term.sources.len().max(1)) as i64;
-        let tuple = window.empty.first().map_or(1, |component| component.0.bytes()) as i64;
-        let each = |bytes: i64, count: i64| 1 << (bytes / count).max(1).ilog2();
+        // Most blocks are inside, where every tap counts.
+        let inside = |finish| with_counts(finish, |dtype, _, taps| Some(dtype.encode_int(taps.span.most_taps())));
+        let finishes: SmallVec<[_; 2]> = window.outputs.iter().map(|output| inside(&output.finish)).collect();
+        let mut maps = window.terms.iter().flat_map(|term| &term.map.nodes);
+        let source = maps.find(|node| matches!(node.1, Expr::Param(_))).map(|node| node.0);
+        let target = finishes.first().map(|finish| finish.dtype_of(finish.results[0]));
+        let dtypes = [source, window.empty.first().map(|component| component.0), target];
+        let line =
+            |view: Option<&View>| site.argument_bytes(view).min(1.0) * site.rate(1.0) * Machine::LINE_BYTES as f64;
+        let views =
+            [window.terms.first().and_then(|term| term.sources.first()), window.outputs.first().map(|to| &to.view)];
         Self {
             axes: (0..window.region.rank()).map(|axis| Axis::new(window, scope, axis)).collect(),
             width: width as i64,
-            bytes: [each(source, sources), tuple, each(target, window.outputs.len().max(1) as i64)],
+            bytes: dtypes.map(|dtype| dtype.map_or(1, |dtype| dtype.bytes() as i64)),
             terms: window.terms.first().map_or(0.0, |first| window.terms.iter().map(taps).sum::<f64>() / taps(first)),
             map: window.terms.first().map_or(0.0, |term| work(&term.map)),
             combine: work(&window.reducer.combine(&window.dtypes(), true)),
-            finish: window.outputs.iter().map(|output| (work(&output.finish) + extras) * parts(&output.finish)).sum(),
+            finish: finishes.iter().map(|finish| (work(finish) + extras) * parts(finish)).sum(),
+            stores: finishes.iter().map(parts).sum(),
+            moved: site.moved(window),
+            lines: views.map(line),
+            site,
             machine,
             window,
         }
@@ -141,11 +161,11 @@ impl<'a> Model<'a> {
         let adjacent = sources.iter().filter(|axis| axis.source_stride == 1 && axis.span.step == 1);
         let adjacent = adjacent.map(|axis| axis.taps).max().unwrap_or(1);
         let load = self.vector(self.bytes[0]).load(&source, source_strides.map(|axis| axis.1.source_stride), adjacent);
-        let parts = |finish: &Formula| (self.width as usize * widest(finish)).div_ceil(self.machine.vector_bytes);
-        let stores: usize = self.window.outputs.iter().map(|output| parts(&output.finish)).sum();
+        let tensors = self.window.terms.first().map_or(0, |term| term.sources.len()) as f64;
         Lanes {
-            load: load * self.window.terms.first().map_or(0, |term| term.sources.len()) as f64,
-            store: self.vector(self.bytes[2]).store(&target, target_strides) + (stores as f64 - 1.0) * STORE,
+            load: load[0] * tensors,
+            shuffle: load[1] * tensors,
+            store: self.vector(self.bytes[2]).store(&target, target_strides) + (self.stores - 1.0) * STORE,
             axes: range,
             inner,
             shifted,
@@ -209,7 +229,7 @@ impl<'a> Model<'a> {
 
         let budget = f64::from(UNROLL) * if lanes.shifted.is_some() { loaded } else { 1.0 };
         let (mut loads, mut rows, mut combines, mut copies) = (loaded, 1.0, 0.0, 1.0);
-        let (mut live, mut unrolled, mut entries) = (0.0f64, None, 1.0);
+        let (mut live, mut abreast, mut unrolled, mut entries) = (0.0f64, 1.0, None, 1.0);
         for (n, (cut, axis)) in cuts.iter().zip(&self.axes).enumerate().rev() {
             copies *= cut.copies;
             if Some(n) == lanes.shifted {
@@ -226,20 +246,34 @@ impl<'a> Model<'a> {
             }
             if cut.inputs < axis.taps as f64 * cut.outputs {
                 let sharing = if lanes.shifted.is_some() { 1.0 } else { held };
-                live = live.max((axis.taps as f64).min(cut.outputs + 1.0) * rows * sharing);
+                live = live.max((axis.taps as f64).min(cut.outputs + 1.0) * abreast * sharing);
             }
+            abreast *= if overlaps(&axis.span) { cut.outputs } else { 1.0 };
             combines = combines * cut.inputs + cut.combines * rows * loaded;
             (loads, rows) = (loads * cut.inputs, rows * cut.outputs);
             blocks *= if lanes.axes.contains(&n) { 1.0 } else { axis.size as f64 / cut.outputs };
         }
-        live += if lanes.shifted.is_some() { held * rows } else { 0.0 };
+        live += if lanes.shifted.is_some() { held * abreast } else { 0.0 };
         let spilt = (1.0 - (self.machine.vector_registers as f64 - 3.0) / (live * components)).max(0.0);
         let arithmetic = (combines * self.combine + along * rows) * (1.0 + spilt * SPILL / ARITHMETIC);
-        let taps = (loads * (lanes.load + self.map) + arithmetic) * self.terms;
-        let results = vectors * rows * (self.finish + lanes.store + (self.terms - 1.0).max(0.0) * self.combine);
+        let taps = (loads * (lanes.shuffle + self.map) + arithmetic) * self.terms;
+        let results = vectors * rows * (self.finish + (self.terms - 1.0).max(0.0) * self.combine);
+        let (loading, storing) = (loads * lanes.load * self.terms, vectors * rows * lanes.store);
         let overhead = BLOCK + unrolled.map_or(0.0, |_| TAP_LOOP * entries);
-        let code = copies * (taps * unrolled.map_or(1.0, |some: f64| (some / loads).min(1.0)) + results) / ARITHMETIC;
-        blocks * (taps + results + overhead + self.misses(lanes, cuts, [loaded, vectors])) * (1.0 + code / LONG_CODE)
+        let written_out = unrolled.map_or(1.0, |some: f64| (some / loads).min(1.0));
+        let code = copies * ((taps + loading) * written_out + results + storing) / ARITHMETIC;
+        let accesses = overlap(loading, storing) + self.misses(lanes, cuts, [loaded, vectors]);
+        let compute = blocks * (overlap(taps + results, accesses) + overhead);
+        overlap(compute, self.moved * self.site.rate(self.streams(cuts))) * (1.0 + code / LONG_CODE)
+    }
+
+    /// How many pages of the source a block advances through at once.
+    fn streams(&self, cuts: &[Cut]) -> f64 {
+        let rows = |(cut, axis): (&Cut, &Axis)| {
+            let rows = cut.length as f64 * (axis.span.scale as f64).min(axis.taps as f64);
+            (rows * (axis.source_stride as f64 * self.bytes[0] as f64 / WAY_BYTES as f64).abs().min(1.0)).max(1.0)
+        };
+        cuts.iter().zip(&self.axes).map(rows).product()
     }
 
     /// The cycles that a block waits for L1, if each of its rows reads and writes so many vectors.
@@ -255,7 +289,8 @@ impl<'a> Model<'a> {
             let is_resident = streams * cut.inputs * strides[0] as f64 <= self.machine.l1_bytes as f64 / 2.0;
             let fresh = cut.outputs * axis.span.scale as f64 / axis.span.divisor as f64;
             fetched *= if is_resident { fresh.min(cut.inputs) } else { cut.inputs };
-            streams *= if strides[0] as f64 <= 2.0 * loaded * self.machine.vector_bytes as f64 { 1.0 } else { cut.inputs };
+            streams *=
+                if strides[0] as f64 <= 2.0 * loaded * self.machine.vector_bytes as f64 { 1.0 } else { cut.inputs };
             for ((aliased, rows), stride) in aliased.iter_mut().zip([cut.inputs, cut.outputs]).zip(strides) {
                 *aliased *= (rows * gcd(stride, WAY_BYTES) as f64 / WAY_BYTES as f64).max(1.0);
             }
@@ -264,6 +299,7 @@ impl<'a> Model<'a> {
         let evicted = |aliased: f64| (1.0 - WAYS / aliased).max(0.0);
         let rows: f64 = cuts.iter().map(|cut| cut.outputs).product();
         let conflicts = evicted(aliased[0]) * streams * lines(loaded) + evicted(aliased[1]) * rows * lines(stored);
-        fetched * FETCH + (streams - STREAMS).max(0.0) * STREAM + conflicts * CONFLICT
+        let lost = [streams, rows].map(|streams| (streams - STREAMS).max(0.0) * STREAM);
+        (fetched * FETCH + lost[0]) * self.lines[0] + lost[1] * self.lines[1] + conflicts * CONFLICT
     }
 }

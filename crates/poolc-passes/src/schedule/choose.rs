@@ -1,53 +1,35 @@
 //! Chooses among window algorithms, by rewriting a copy of the op each way and pricing the chain that results.
 
+use super::memory::{Site, overlap};
 use super::rates::*;
 use super::{Factor, blocks};
 use crate::factor::long_axis;
 use crate::partial::reduced_axes;
 use crate::scan::{longest_block, sliding_axis};
 use crate::scope::Scope;
-use crate::vectorise::{distinct_taps, lane_count};
+use crate::vectorise::lane_count;
 use crate::{factor, separate};
+use poolc_ir::Window;
 use poolc_ir::pool::gcd;
-use poolc_ir::{Func, Machine, Window};
-
-/// The cycles for each byte of arguments that have so many in all.
-pub fn memory(machine: &Machine, bytes: f64) -> f64 {
-    (if bytes <= machine.l2_bytes as f64 { NEAR_MEMORY } else { FAR_MEMORY }) / 32.0
-}
-
-/// The time of work that computes while it waits for memory: little more than the longer of the two.
-pub fn overlap(compute: f64, memory: f64) -> f64 {
-    (compute.powi(3) + memory.powi(3)).cbrt()
-}
 
 fn cheapest<T>(options: impl Iterator<Item = (T, f64)>) -> Option<(T, f64)> {
     options.min_by(|a, b| a.1.total_cmp(&b.1))
 }
 
-fn direct(machine: &Machine, window: &Window) -> f64 {
-    blocks::best(machine, window, &Scope::default()).1
+fn direct(site: Site, window: &Window) -> f64 {
+    blocks::best(site, window, &Scope::default()).1
 }
 
-fn vectors(machine: &Machine, window: &Window) -> f64 {
-    window.region.cells() as f64 / lane_count(window, machine) as f64 * window.empty.len() as f64
+fn vectors(site: Site, window: &Window) -> f64 {
+    window.region.cells() as f64 / lane_count(window, site.machine) as f64 * window.empty.len() as f64
 }
 
-/// The first op of a chain waits for the source, and the last for the target, and no other can use that time.
-fn chain_cycles(machine: &Machine, chain: &[Window], cycles: impl Fn(&Window) -> f64) -> f64 {
-    let (first, last) = (&chain[0], chain.len() - 1);
-    let tapped = first.terms[0].taps.iter().zip(&first.region.size).map(|(taps, &size)| distinct_taps(&taps.span, size));
-    let read = tapped.map(|cells| cells as f64).product::<f64>() * blocks::element_bytes(first)[0] as f64;
-    let written = chain[last].region.cells() as f64 * blocks::element_bytes(&chain[last])[1] as f64;
-    let stage = |(n, window): (usize, &Window)| {
-        let bytes = read * f64::from(n == 0) + written * f64::from(n == last);
-        let handover = if n < last { vectors(machine, window) * HANDOVER } else { 0.0 };
-        overlap(cycles(window) + handover, bytes * memory(machine, read + written))
-    };
-    chain.iter().enumerate().map(stage).sum()
+fn chain_cycles(site: Site, chain: &[Window], cycles: impl Fn(&Window) -> f64) -> f64 {
+    let handed_over: f64 = chain[..chain.len() - 1].iter().map(|window| vectors(site, window)).sum();
+    chain.iter().map(cycles).sum::<f64>() + handed_over * HANDOVER
 }
 
-pub fn stages(machine: &Machine, window: &Window) -> Vec<Vec<usize>> {
+pub fn stages(site: Site, window: &Window) -> Vec<Vec<usize>> {
     let axes = reduced_axes(window);
     let inner_first = |mut stages: Vec<Vec<usize>>| {
         stages.reverse();
@@ -72,34 +54,30 @@ pub fn stages(machine: &Machine, window: &Window) -> Vec<Vec<usize>> {
         return options.remove(0);
     }
     let price = |stages: Vec<Vec<usize>>| {
-        let chain = separate::split(&mut Func::default(), window, &stages).ok()?;
+        let chain = separate::split(&mut site.trial(), window, &stages).ok()?;
         let stage = |window: &Window| {
-            long_axis(window).map_or_else(|| direct(machine, window), |axis| factors(machine, window, axis).1)
+            long_axis(window).map_or_else(|| direct(site, window), |axis| factors(site, window, axis).1)
         };
-        Some((stages, chain_cycles(machine, &chain, stage)))
+        Some((stages, chain_cycles(site, &chain, stage)))
     };
     cheapest(options.into_iter().filter_map(price)).map_or_else(Vec::new, |best| best.0)
 }
 
 /// The factors, and the cycles that the op then takes.
-pub fn factors(machine: &Machine, window: &Window, axis: usize) -> (Vec<Factor>, f64) {
-    let whole = direct(machine, window);
-    let whole = sliding_axis(window)
-        .and_then(|axis| scan_cycles(machine, window, axis))
-        .map_or(whole, |scan| scan.1.min(whole));
+pub fn factors(site: Site, window: &Window, axis: usize) -> (Vec<Factor>, f64) {
+    let whole = direct(site, window);
+    let whole =
+        sliding_axis(window).and_then(|axis| scan_cycles(site, window, axis)).map_or(whole, |scan| scan.1.min(whole));
     let price = |factors: Vec<Factor>| {
-        let chain = factor::split(&mut Func::default(), window, axis, &factors).ok()?;
-        Some((factors, chain_cycles(machine, &chain, |window| direct(machine, window))))
+        let chain = factor::split(&mut site.trial(), window, axis, &factors).ok()?;
+        Some((factors, chain_cycles(site, &chain, |window| direct(site, window))))
     };
-    let options = factorings(machine, window, axis).into_iter().filter_map(price);
-    let to_beat = chain_cycles(machine, std::slice::from_ref(window), |_| whole);
-    // The caller counts the wait for memory itself.
-    let best = cheapest(options).filter(|best| best.1 < to_beat);
-    best.map_or((vec![], whole), |(factors, cycles)| (factors, whole * cycles / to_beat))
+    let options = factorings(site, window, axis).into_iter().filter_map(price);
+    cheapest(options).filter(|best| best.1 < whole).unwrap_or((vec![], whole))
 }
 
-fn factorings(machine: &Machine, window: &Window, axis: usize) -> Vec<Vec<Factor>> {
-    let (span, lanes) = (window.terms[0].taps[axis].span, lane_count(window, machine) as i64);
+fn factorings(site: Site, window: &Window, axis: usize) -> Vec<Vec<Factor>> {
+    let (span, lanes) = (window.terms[0].taps[axis].span, lane_count(window, site.machine) as i64);
     let (mut taps, inner) = (span.most_taps(), window.region.size[axis + 1..].iter().product::<i64>());
     if window.region.size[axis] == 1 {
         let ways = lanes / gcd(lanes, inner);
@@ -137,13 +115,13 @@ fn factorings(machine: &Machine, window: &Window, axis: usize) -> Vec<Vec<Factor
 }
 
 /// The block to scan, and the cycles that takes, if it beats reducing each window.
-pub fn scan(machine: &Machine, window: &Window, axis: usize) -> Option<(Vec<i64>, f64)> {
-    scan_cycles(machine, window, axis).filter(|scan| scan.1 < direct(machine, window))
+pub fn scan(site: Site, window: &Window, axis: usize) -> Option<(Vec<i64>, f64)> {
+    scan_cycles(site, window, axis).filter(|scan| scan.1 < direct(site, window))
 }
 
-pub fn scan_cycles(machine: &Machine, window: &Window, axis: usize) -> Option<(Vec<i64>, f64)> {
+pub fn scan_cycles(site: Site, window: &Window, axis: usize) -> Option<(Vec<i64>, f64)> {
     let (size, taps) = (&window.region.size, window.terms[0].taps[axis].span.most_taps());
-    let lanes = lane_count(window, machine) as i64;
+    let lanes = lane_count(window, site.machine) as i64;
     if taps < 12 || size[axis + 1..].iter().product::<i64>() < lanes {
         return None;
     }
@@ -152,7 +130,7 @@ pub fn scan_cycles(machine: &Machine, window: &Window, axis: usize) -> Option<(V
     block[axis] = even(size[axis], taps.min(longest_block(window)));
     // A strip's two scans should stay in L1, but each row must be long enough to hide the wait for the one before.
     let tuple_bytes: usize = window.empty.iter().map(|component| component.0.bytes()).sum();
-    let mut left = ((machine.l1_bytes / 2 / tuple_bytes) as i64 / block[axis]).max(8 * lanes);
+    let mut left = ((site.machine.l1_bytes / 2 / tuple_bytes) as i64 / block[axis]).max(8 * lanes);
     for inner in (axis + 1..size.len()).rev() {
         block[inner] = even(size[inner], left);
         if inner + 1 == size.len() && block[inner] < size[inner] {
@@ -161,5 +139,5 @@ pub fn scan_cycles(machine: &Machine, window: &Window, axis: usize) -> Option<(V
         left /= block[inner];
     }
     let shared = (taps - block[axis]) as f64 / block[axis] as f64;
-    Some((block, vectors(machine, window) * (SCAN + shared)))
+    Some((block, overlap(vectors(site, window) * (SCAN + shared), site.moved(window) * site.rate(1.0))))
 }

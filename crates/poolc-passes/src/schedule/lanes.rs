@@ -58,10 +58,11 @@ impl Vector<'_> {
         runs * STORE + (runs - 1.0) * SHUFFLE + self.splits(strides) * SPLIT_STORE
     }
 
-    /// `adjacent` taps lie side by side, and can share the loads of a gather.
-    pub fn load(self, offsets: &[i64], strides: impl Iterator<Item = i64>, adjacent: i64) -> f64 {
+    /// The cycles of loads and of shuffles. `adjacent` taps lie side by side, and can share the loads of a gather.
+    pub fn load(self, offsets: &[i64], strides: impl Iterator<Item = i64>, adjacent: i64) -> [f64; 2] {
         if self.run(offsets) == self.width {
-            return LOAD * self.halves(offsets) + self.splits(strides) * SPLIT_LOAD;
+            let halves = self.halves(offsets);
+            return [LOAD * halves + self.splits(strides) * SPLIT_LOAD, (halves - 1.0) * SHUFFLE];
         }
         let group = self.group();
         let count = |lanes: &[i64]| {
@@ -84,7 +85,7 @@ impl Vector<'_> {
             false => (chunks - 1.0).max(0.5) * IRREGULAR * (1.0 + narrow),
         };
         let groups = (self.width / group) as f64;
-        chunks / sharers * (groups * LOAD + (groups - 1.0) * ARITHMETIC) + shuffles * SHUFFLE
+        [chunks / sharers * groups * LOAD, (chunks / sharers * (groups - 1.0) + shuffles) * SHUFFLE]
     }
 
     /// The shuffles that take lanes from any places in two vectors.
@@ -134,7 +135,8 @@ impl Vector<'_> {
         let count = vectors(length * span.scale, span.scale);
         let phases = pieces.iter().map(|&(tap, log)| (tap * span.step % span.scale, log)).unique();
         shuffles += count * phases.map(|(_, log)| self.thin(span.scale / pitch(span, log), inner)).sum::<f64>();
-        shuffles += count * pieces.iter().map(|piece| self.shift(piece.0 * span.step / span.scale * inner)).sum::<f64>();
+        shuffles +=
+            count * pieces.iter().map(|piece| self.shift(piece.0 * span.step / span.scale * inner)).sum::<f64>();
         combines += count * (pieces.len() - 1) as f64;
         // Lines are spread out to make room for their padding, and closed up again.
         shuffles += match lines {

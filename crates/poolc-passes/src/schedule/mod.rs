@@ -7,12 +7,14 @@ mod axis;
 mod blocks;
 mod choose;
 mod lanes;
+mod memory;
 mod random;
 mod rates;
 mod tiles;
 
 use crate::scope::Scope;
 use crate::tile::Chain;
+use memory::Site;
 use poolc_ir::{Func, Machine, Window};
 use serde::{Deserialize, Serialize};
 
@@ -98,6 +100,10 @@ fn next<T: Clone>(given: &[T], used: &mut Vec<T>, choose: impl FnOnce() -> T) ->
     choice
 }
 
+fn site<'a>(machine: &'a Machine, func: &'a Func) -> Site<'a> {
+    Site { machine, buffers: &func.buffers }
+}
+
 impl Scheduler {
     pub fn new(machine: Machine, given: Schedule) -> Self {
         Self { machine, given, used: Schedule::default(), chance: None }
@@ -118,39 +124,39 @@ impl Scheduler {
         chance.as_mut().and_then(|rng| (rng.u8(..3) > 0).then_some(rng))
     }
 
-    pub(crate) fn stages(&mut self, window: &Window) -> Vec<Vec<usize>> {
+    pub(crate) fn stages(&mut self, func: &Func, window: &Window) -> Vec<Vec<usize>> {
         next(&self.given.stages, &mut self.used.stages, || match Self::draw(&mut self.chance) {
             Some(rng) => random::stages(rng, window),
-            None => choose::stages(&self.machine, window),
+            None => choose::stages(site(&self.machine, func), window),
         })
     }
 
-    pub(crate) fn factors(&mut self, window: &Window, axis: usize) -> Vec<Factor> {
+    pub(crate) fn factors(&mut self, func: &Func, window: &Window, axis: usize) -> Vec<Factor> {
         next(&self.given.factors, &mut self.used.factors, || match Self::draw(&mut self.chance) {
             Some(rng) => random::factors(rng, window, axis),
-            None => choose::factors(&self.machine, window, axis).0,
+            None => choose::factors(site(&self.machine, func), window, axis).0,
         })
     }
 
     pub(crate) fn tile(&mut self, func: &Func, chain: &Chain) -> Vec<i64> {
         let tile = self.given.tile.clone().unwrap_or_else(|| match Self::draw(&mut self.chance) {
             Some(rng) => random::tile(rng, chain),
-            None => tiles::choose(&self.machine, func, chain),
+            None => tiles::choose(site(&self.machine, func), chain),
         });
         self.used.tile.insert(tile).clone()
     }
 
-    pub(crate) fn scan(&mut self, window: &Window, axis: usize) -> Option<Vec<i64>> {
+    pub(crate) fn scan(&mut self, func: &Func, window: &Window, axis: usize) -> Option<Vec<i64>> {
         next(&self.given.scans, &mut self.used.scans, || match Self::draw(&mut self.chance) {
             Some(rng) => random::scan(rng, window, axis),
-            None => choose::scan(&self.machine, window, axis).map(|scan| scan.0),
+            None => choose::scan(site(&self.machine, func), window, axis).map(|scan| scan.0),
         })
     }
 
-    pub(crate) fn block(&mut self, window: &Window, scope: &Scope) -> Block {
+    pub(crate) fn block(&mut self, func: &Func, window: &Window, scope: &Scope) -> Block {
         next(&self.given.blocks, &mut self.used.blocks, || match Self::draw(&mut self.chance) {
             Some(rng) => random::block(rng, window),
-            None => blocks::best(&self.machine, window, scope).0,
+            None => blocks::best(site(&self.machine, func), window, scope).0,
         })
     }
 
@@ -162,8 +168,7 @@ impl Scheduler {
     }
 
     pub(crate) fn unroll(&mut self) -> i64 {
-        let unroll =
-            self.given.unroll.unwrap_or_else(|| Self::draw(&mut self.chance).map_or(UNROLL, random::unroll));
+        let unroll = self.given.unroll.unwrap_or_else(|| Self::draw(&mut self.chance).map_or(UNROLL, random::unroll));
         (*self.used.unroll.insert(unroll)).into()
     }
 }

@@ -1,12 +1,13 @@
 //! Chooses the tile: small enough that scratch stays in cache and threads have tasks to share, but made of whole
 //! register blocks and long rows.
 
+use super::memory::Site;
 use super::rates::*;
 use super::{blocks, choose};
 use crate::scan::sliding_axis;
 use crate::scope::Scope;
 use crate::tile::Chain;
-use poolc_ir::{Func, Machine, Op, Region, Role};
+use poolc_ir::{Machine, Op, Region, Role};
 
 /// Cycles for each cell of a scatter.
 const SCATTER: f64 = 3.0;
@@ -29,12 +30,12 @@ struct Model<'a> {
     /// On each axis, how many cells of the larger argument there are for one of the output.
     shrink: Vec<f64>,
     element_bytes: f64,
-    /// The bytes of the arguments.
-    traffic: f64,
+    /// The cycles to stream the arguments once.
+    memory: f64,
 }
 
-pub fn choose(machine: &Machine, func: &Func, chain: &Chain) -> Vec<i64> {
-    let model = Model::new(machine, func, chain);
+pub fn choose(site: Site, chain: &Chain) -> Vec<i64> {
+    let model = Model::new(site, chain);
     let free = (0..chain.size.len()).filter(|&axis| chain.can_tile(axis) && chain.size[axis] > 1);
     let options: Vec<_> = free.map(|axis| (axis, lengths(chain.size[axis], model.units[axis]))).collect();
     let mut tile = chain.size.clone();
@@ -58,7 +59,7 @@ fn lengths(size: i64, unit: i64) -> Vec<i64> {
 }
 
 impl<'a> Model<'a> {
-    fn new(machine: &'a Machine, func: &Func, chain: &'a Chain) -> Self {
+    fn new(site: Site<'a>, chain: &'a Chain) -> Self {
         let size = &chain.size;
         let regions = [1, 2, i64::MAX].map(|length| {
             let length = |axis: usize| if chain.can_tile(axis) { size[axis].min(length) } else { size[axis] };
@@ -69,10 +70,10 @@ impl<'a> Model<'a> {
             let sizes = |axis: usize| regions.each_ref().map(|all| all[n].size[axis] as f64);
             let sizes: Vec<_> = (0..size.len()).map(sizes).collect();
             let Op::Window(window) = op else { return Stage { cycles: SCATTER, scratch_bytes: 0.0, sizes } };
-            let (block, mut cycles) = blocks::best(machine, window, &Scope::default());
+            let (block, mut cycles) = blocks::best(site, window, &Scope::default());
             let mut block = block.size;
             if let Some(axis) = sliding_axis(window)
-                && let Some(scan) = choose::scan_cycles(machine, window, axis).filter(|scan| scan.1 < cycles)
+                && let Some(scan) = choose::scan_cycles(site, window, axis).filter(|scan| scan.1 < cycles)
             {
                 (block[axis], cycles) = (scan.0[axis], scan.1);
             }
@@ -83,23 +84,23 @@ impl<'a> Model<'a> {
                 let wanted = (block[axis] as f64 / (two - one).max(1.0)).ceil() as i64;
                 *unit = wanted.max(period).min(size[axis]).max(*unit);
             }
-            let written = window.outputs.iter().map(|output| func.buffer(output.view.buffer));
+            let written = window.outputs.iter().map(|output| &site.buffers[output.view.buffer.0 as usize]);
             let scratch = written.filter(|buffer| buffer.role == Role::Scratch).map(|buffer| buffer.dtype.bytes());
             Stage { cycles: cycles / window.region.cells() as f64, scratch_bytes: scratch.sum::<usize>() as f64, sizes }
         };
         let stages = chain.ops.iter().enumerate().map(stage).collect();
-        let windows = || chain.ops.iter().filter_map(|op| if let Op::Window(window) = op { Some(window) } else { None });
+        let windows =
+            || chain.ops.iter().filter_map(|op| if let Op::Window(window) = op { Some(window) } else { None });
         let shrink = |axis: usize| {
             let spans = windows().filter_map(|window| Some(window.terms.first()?.taps[axis].span));
             let cells = spans.map(|span| if size[axis] == 1 { span.most_taps() } else { span.scale / span.divisor });
             cells.map(|cells| cells.max(1) as f64).product()
         };
-        let arguments = || func.buffers.iter().filter(|buffer| buffer.role != Role::Scratch);
         Self {
             shrink: (0..size.len()).map(shrink).collect(),
-            element_bytes: arguments().next().map_or(1, |buffer| buffer.dtype.bytes()) as f64,
-            traffic: arguments().map(|buffer| buffer.len as f64 * buffer.dtype.bytes() as f64).sum(),
-            machine,
+            element_bytes: site.buffers.first().map_or(1, |buffer| buffer.dtype.bytes()) as f64,
+            memory: site.traffic() * site.rate(1.0),
+            machine: site.machine,
             size,
             stages,
             units,
@@ -122,8 +123,7 @@ impl<'a> Model<'a> {
         let cuts = (0..tile.len()).filter(|&axis| tile[axis] < self.size[axis]);
         let inner = cuts.clone().next_back().unwrap_or(0)..tile.len();
         let piece = inner.map(|axis| tile[axis] as f64 * self.shrink[axis]).product::<f64>() * self.element_bytes;
-        let memory = choose::memory(self.machine, self.traffic) * self.traffic / tasks;
-        let task = choose::overlap(compute + scratch / 32.0 * misses, memory) + memory * PIECE_BYTES / piece + TASK;
+        let task = compute + scratch / 32.0 * misses + self.memory / tasks * PIECE_BYTES / piece + TASK;
         let copies = 1 << cuts.filter(|&axis| self.size[axis] % tile[axis] > 0).count();
         task * (tasks + IMBALANCE) * (1.0 + TILE_COPY * f64::from(copies - 1))
     }

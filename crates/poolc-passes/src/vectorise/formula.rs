@@ -1,9 +1,11 @@
 //! Formulas, applied to a vector of cells.
 
 use super::{Block, Tuple};
+use crate::clean::fold::{Folded, fold};
 use crate::edges::Stretch;
-use poolc_ir::{Affine, Binary, Expr, Formula, Taps, Type, Value};
+use poolc_ir::{Affine, Binary, DType, Expr, Formula, Taps, Type, Value};
 use smallvec::SmallVec;
+use std::borrow::Cow;
 
 /// The cells in a vector: on each of `axes`, lane `n` is `shift(n, axis)` past `base`.
 pub struct Cells<'a> {
@@ -21,6 +23,13 @@ impl Cells<'_> {
             |lane, sum: i64, &axis: &usize| sum.wrapping_add((self.shift)(lane, axis).wrapping_mul(weights[axis]));
         let offset = |lane| self.axes.iter().fold(0, |sum, axis| along(lane, sum, axis));
         self.present.iter().enumerate().map(|(lane, present)| present.then(|| offset(lane))).collect()
+    }
+
+    /// Each lane's distance from `base` on one axis. A lane without a cell copies another.
+    fn shifts(&self, axis: usize) -> SmallVec<[i64; 16]> {
+        let shift = |lane: usize| (self.axes.contains(&axis) && self.present[lane]).then(|| (self.shift)(lane, axis));
+        let first = (0..self.present.len()).find_map(shift).unwrap_or(0);
+        (0..self.present.len()).map(|lane| shift(lane).unwrap_or(first)).collect()
     }
 }
 
@@ -41,6 +50,14 @@ impl Block<'_> {
         formula.results.iter().map(|result| values[result.0 as usize]).collect()
     }
 
+    /// What is left of a formula once it knows the counts on which all these cells agree. It may be narrower.
+    pub(super) fn specialise<'f>(&self, formula: &'f Formula, cells: &Cells) -> Cow<'f, Formula> {
+        if !formula.nodes.iter().any(|node| matches!(node.1, Expr::Count(..))) {
+            return Cow::Borrowed(formula);
+        }
+        Cow::Owned(with_counts(formula, |dtype, axis, taps| self.common_count(dtype, axis, taps, cells)))
+    }
+
     fn position(&mut self, ty: Type, weights: &[i64], cells: &Cells) -> Value {
         let base =
             cells.base.iter().zip(weights).fold(Affine::from(0), |sum, (at, &weight)| sum + &(at.clone() * weight));
@@ -53,33 +70,51 @@ impl Block<'_> {
         self.code.binary(Binary::Add, moving, fixed)
     }
 
+    /// The count of each of `len` cells from `origin`, if it is one number that is known at compile time.
+    fn known_count(&self, dtype: DType, taps: &Taps, origin: Affine, len: i64) -> Option<u64> {
+        let stretch = Stretch { taps, origin, len };
+        let is_known = match len {
+            1 => stretch.is_fixed(&self.scope),
+            _ => taps.span.divisor == 1 && stretch.is_uniform(&self.scope),
+        };
+        is_known.then(|| dtype.encode_int(taps.count(&stretch.ends(&self.scope)[0].into()).constant))
+    }
+
+    fn common_count(&self, dtype: DType, axis: usize, taps: &Taps, cells: &Cells) -> Option<u64> {
+        let shifts = cells.shifts(axis);
+        let (low, high) = (*shifts.iter().min()?, *shifts.iter().max()?);
+        self.known_count(dtype, taps, cells.base[axis].clone() + low, high - low + 1)
+    }
+
     fn count(&mut self, ty: Type, axis: usize, taps: &Taps, cells: &Cells) -> Value {
-        let shift = |lane: usize| {
-            if cells.axes.contains(&axis) && cells.present[lane] { Some((cells.shift)(lane, axis)) } else { None }
-        };
-        let first = (0..ty.lanes).find_map(shift).unwrap_or(0);
-        let shifts: SmallVec<[i64; 16]> = (0..ty.lanes).map(|lane| shift(lane).unwrap_or(first)).collect();
-        let count_at = |shift: i64, len: i64| {
-            let stretch = Stretch { taps, origin: cells.base[axis].clone() + shift, len };
-            let is_known = if len == 1 { stretch.is_fixed(&self.scope) } else { stretch.is_uniform(&self.scope) };
-            is_known.then(|| ty.dtype.encode_int(taps.count(&stretch.ends(&self.scope)[0].into()).constant))
-        };
-        let (low, high) = shifts.iter().fold((first, first), |(low, high), &at| (low.min(at), high.max(at)));
-        if let Some(bits) = count_at(low, high - low + 1).filter(|_| taps.span.divisor == 1 || low == high) {
+        if let Some(bits) = self.common_count(ty.dtype, axis, taps, cells) {
             return self.code.splat(ty, bits);
         }
-        let known: Vec<_> = shifts.iter().map(|&shift| count_at(shift, 1)).collect();
+        let (shifts, base) = (cells.shifts(axis), &cells.base[axis]);
+        let known: Vec<_> = shifts.iter().map(|&at| self.known_count(ty.dtype, taps, base.clone() + at, 1)).collect();
         let mut counts = self.code.emit(ty, Expr::Const(known.iter().map(|bits| bits.unwrap_or(0)).collect()));
         for (lane, &at) in shifts.iter().enumerate() {
             if known[lane].is_none() && !shifts[..lane].contains(&at) {
-                let count = self.code.emit(ty, Expr::Index(taps.count(&(cells.base[axis].clone() + at))));
-                counts = if low == high {
-                    count
-                } else {
-                    self.code.blend(shifts.iter().map(|&other| other == at), count, counts)
-                };
+                let count = self.code.emit(ty, Expr::Index(taps.count(&(base.clone() + at))));
+                counts = self.code.blend(shifts.iter().map(|&other| other == at), count, counts);
             }
         }
         counts
     }
+}
+
+/// The formula with the counts that `count` knows put in, and all that follows from constants folded.
+pub fn with_counts(formula: &Formula, count: impl Fn(DType, usize, &Taps) -> Option<u64>) -> Formula {
+    let (mut folded, mut names) = (Formula::default(), SmallVec::<[Value; 32]>::new());
+    for (dtype, expr) in &formula.nodes {
+        let known = if let Expr::Count(axis, taps) = expr { count(*dtype, *axis, taps) } else { None };
+        let expr = known.map_or_else(|| expr.clone(), |bits| Expr::Const(vec![bits]));
+        let node = |value: Value| (Type::new(folded.dtype_of(value), 1), Some(&folded.nodes[value.0 as usize].1));
+        names.push(match fold(Type::new(*dtype, 1), expr.map_operands(|operand| names[operand.0 as usize]), node) {
+            Folded::Same(value) => value,
+            Folded::New(expr) => folded.push(*dtype, expr),
+        });
+    }
+    folded.results = formula.results.iter().map(|result| names[result.0 as usize]).collect();
+    folded.pruned()
 }

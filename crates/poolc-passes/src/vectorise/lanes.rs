@@ -32,7 +32,9 @@ impl Lanes {
         let width = cells.next_power_of_two().clamp(*widths.start(), *widths.end());
         // Lanes are never left empty: the last vector, or the upper half of the only one, overlaps what comes before.
         let run = width.min(1 << cells.ilog2());
-        let dealt = (0..cells.max(width)).step_by(run).flat_map(|start| (0..run).map(move |lane| start.min(cells - run) + lane));
+        let dealt = (0..cells.max(width))
+            .step_by(run)
+            .flat_map(|start| (0..run).map(move |lane| start.min(cells - run) + lane));
         let vectors = dealt.collect_vec().chunks(width).map(<[_]>::to_vec).collect();
 
         let mut coordinates = vec![vec![]; size.len()];

@@ -20,8 +20,9 @@ use lanes::Lanes;
 use poolc_ir::{Expr, Formula, Func, Machine, Op, Type, Value, View, Window};
 use smallvec::SmallVec;
 
+pub use formula::with_counts;
 pub use shifts::{MOST_SOURCE_VECTORS, pieces, pitch, shifted_axis};
-pub use taps::distinct_taps;
+pub use taps::{distinct_taps, overlaps};
 
 /// No register block may hold more cells than this, nor a function more values, whatever the schedule says.
 pub const MOST_CELLS: i64 = 1 << 13;
@@ -66,6 +67,9 @@ pub fn widest(formula: &Formula) -> usize {
     formula.nodes.iter().map(|node| node.0.bytes()).max().unwrap_or(1)
 }
 
+/// For a vector whose lanes all have cells.
+const PRESENT: [bool; Type::MAX_BYTES] = [true; Type::MAX_BYTES];
+
 /// A reducer's tuple, as vectors.
 type Tuple = SmallVec<[Value; 2]>;
 
@@ -90,23 +94,30 @@ impl Block<'_> {
             let later = is_shifted.then(|| self.reduce_by_shifts(term)).flatten().unwrap_or_else(|| self.reduce(term));
             reduced = self.combine(&reduced, &later);
         }
-        // Rows share partial results and vectors do not, so finishing few vectors at a time keeps few of them live.
+        // Rows whose windows overlap share partial results, so they are finished side by side. All else is finished in
+        // turn, which keeps few values live.
+        let shares = |axis: &usize| window.terms.iter().any(|term| overlaps(&term.taps[*axis].span));
+        let apart = (0..window.region.rank()).filter(|axis| !shares(axis)).collect_vec();
+        let strand = |row: &[i64]| apart.iter().fold(0, |strand, &axis| strand * window.region.size[axis] + row[axis]);
         let together = if is_shifted { 1 } else { abreast(&self.machine) };
         let cells = (0..lanes.vectors.len()).cartesian_product(lanes.rows.iter().enumerate());
-        for (vector, (row, shift)) in cells.sorted_by_key(|(vector, row)| (vector / together, row.0)) {
+        for (vector, (row, shift)) in cells.sorted_by_key(|(vector, row)| (strand(row.1), vector / together, row.0)) {
             let tuple = self.or_empty(&reduced[row * lanes.vectors.len() + vector]);
             let base: Vec<_> =
                 window.region.origin.iter().zip(shift).map(|(origin, &by)| origin.clone() + by).collect();
             for output in &window.outputs {
+                let shifts = |lane: usize, axis: usize| lanes.coordinate(lanes.vectors[vector][lane], axis);
+                let all = Cells { base: &base, axes: &lanes.axes, present: &PRESENT[..lanes.width], shift: &shifts };
+                let finish = self.specialise(&output.finish, &all);
                 // A finish that widens works on a part of the vector at a time.
-                let width = lanes.width.min(self.machine.vector_bytes / widest(&output.finish));
+                let width = lanes.width.min(self.machine.vector_bytes / widest(&finish));
                 for (part, cells) in lanes.vectors[vector].chunks(width).enumerate() {
                     let shifts = |lane: usize, axis: usize| lanes.coordinate(cells[lane], axis);
-                    let cells = Cells { base: &base, axes: &lanes.axes, present: &vec![true; width], shift: &shifts };
+                    let cells = Cells { present: &PRESENT[..width], shift: &shifts, ..all };
                     let mut params: SmallVec<[Value; 4]> =
                         tuple.iter().map(|&value| self.part(value, part, width)).collect();
                     params.extend(window.extras.iter().map(|view| self.load(view, &cells)));
-                    let result = self.apply(&output.finish, &params, &cells)[0];
+                    let result = self.apply(&finish, &params, &cells)[0];
                     let target =
                         access(output.view.buffer, &output.view.address(&base), &cells.offsets(&output.view.strides));
                     self.code.ops.push(Op::Store(target, result));

@@ -5,7 +5,7 @@
 
 use super::formula::Cells;
 use super::taps::{Run, resolve, unroll_factors};
-use super::{Block, Tuple};
+use super::{Block, PRESENT, Tuple};
 use crate::edges::Stretch;
 use itertools::Itertools;
 use poolc_ir::{Affine, Carry, Edge, Expr, Interval, Loop, Op, Reducer, Term, Type};
@@ -286,8 +286,7 @@ impl Block<'_> {
     }
 
     pub(super) fn combine(&mut self, earlier: &Results, later: &Results) -> Results {
-        let present = [true; Type::MAX_BYTES];
-        let cells = Cells { base: &[], axes: &[], present: &present[..self.lanes.width], shift: &|_, _| 0 };
+        let cells = Cells { base: &[], axes: &[], present: &PRESENT[..self.lanes.width], shift: &|_, _| 0 };
         let combine = |pair: (&Option<Reduced>, &Option<Reduced>)| match pair {
             (Some(a), Some(b)) => {
                 let params: SmallVec<[_; 4]> = a.tuple.iter().chain(&b.tuple).copied().collect();

@@ -62,6 +62,11 @@ pub fn unroll_factors(axes: &[(Span, i64)], vectors: i64, budget: i64) -> Vec<i6
     factors
 }
 
+/// Whether targets that are near each other tap some of the same cells.
+pub fn overlaps(span: &Span) -> bool {
+    distinct_taps(span, 8) < span.most_taps().saturating_mul(8)
+}
+
 /// About how many different cells `rows` neighbouring targets tap.
 pub fn distinct_taps(span: &Span, rows: i64) -> i64 {
     let reach =
