@@ -4,8 +4,7 @@ use super::{Selector, by_size};
 use crate::Isa;
 use crate::mir::{Address, Inst, Reg, View};
 use crate::opcode::*;
-use iced_x86::Code;
-use poolc_ir::{Access, Affine, BufferId, Expr, Type, Value};
+use poolc_ir::{Access, Expr, Type, Value};
 use smallvec::SmallVec;
 
 /// Some neighbouring runs of an access: a power of two of them, each of `run_bytes`.
@@ -80,11 +79,6 @@ pub struct Piece {
 }
 
 impl<'a> Selector<'a> {
-    pub(super) fn prefetch(&mut self, buffer: BufferId, index: &'a Affine) {
-        let address = Address { buffer: None, ..self.address(buffer, index, 0) };
-        self.effect(Inst::new(Code::Prefetcht0_m8, &[]).memory(address));
-    }
-
     pub(super) fn load(&mut self, ty: Type, access: &'a Access) -> Reg {
         let view = self.view(ty);
         self.load_runs(Runs::new(access, ty)).viewed(view)
