@@ -3,6 +3,7 @@
 use anyhow::{Context, Result};
 use fastrand::Rng;
 use memmap2::MmapMut;
+use poolc::interp::{read_element, write_element};
 use poolc::ir::pool::{Border, IndexSpace, Operand, Reduce};
 use poolc::{DType, Direction, Kernel, Options, Pool, Tensor, TensorMut};
 use std::borrow::Cow;
@@ -52,12 +53,7 @@ impl Array {
 
     /// The bits of each element, in memory order.
     pub fn elements(&self) -> impl ExactSizeIterator<Item = u64> {
-        let low = low_bytes(self.dtype);
-        self.bytes.chunks_exact(self.dtype.bytes()).map(move |element| {
-            let mut word = [0; 8];
-            word[low.clone()].copy_from_slice(element);
-            u64::from_ne_bytes(word)
-        })
+        self.bytes.chunks_exact(self.dtype.bytes()).map(|element| read_element(element, 0, element.len()))
     }
 
     fn randomise(&mut self, rng: &mut Rng) {
@@ -68,14 +64,9 @@ impl Array {
                 _ if dtype.is_float() => dtype.encode_float(2.0 * rng.f64() - 1.0),
                 _ => dtype.encode_int(rng.i32(..).into()),
             };
-            element.copy_from_slice(&bits.to_ne_bytes()[low_bytes(dtype)]);
+            write_element(element, 0, dtype.bytes(), bits);
         }
     }
-}
-
-/// Where an element lies in the bytes of a `u64`.
-fn low_bytes(dtype: DType) -> std::ops::Range<usize> {
-    if cfg!(target_endian = "little") { 0..dtype.bytes() } else { 8 - dtype.bytes()..8 }
 }
 
 /// The type, the shape and the first few elements.

@@ -7,6 +7,8 @@ mod memory;
 pub mod oracle;
 mod tensors;
 
+pub use memory::{read_element, write_element};
+
 use poolc_ir::Func;
 
 /// Why a run stopped. Cells are named as in the text form: `%y[3]`.

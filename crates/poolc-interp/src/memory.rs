@@ -153,7 +153,9 @@ impl Bytes<'_> {
     }
 }
 
-fn read_element(bytes: &[u8], at: usize, width: usize) -> u64 {
+/// The bits of element `at`, among elements of `width` bytes in native byte order.
+#[inline]
+pub fn read_element(bytes: &[u8], at: usize, width: usize) -> u64 {
     match width {
         1 => bytes[at].into(),
         2 => u16::from_ne_bytes(bytes.as_chunks().0[at]).into(),
@@ -162,7 +164,9 @@ fn read_element(bytes: &[u8], at: usize, width: usize) -> u64 {
     }
 }
 
-fn write_element(bytes: &mut [u8], at: usize, width: usize, bits: u64) {
+/// The inverse of [`read_element`].
+#[inline]
+pub fn write_element(bytes: &mut [u8], at: usize, width: usize, bits: u64) {
     match width {
         1 => bytes[at] = bits as u8,
         2 => bytes.as_chunks_mut().0[at] = (bits as u16).to_ne_bytes(),

@@ -26,19 +26,22 @@ struct Reach {
 impl Interpreter<'_> {
     pub fn pool(&mut self, op: &PoolOp) -> Result<(), Error> {
         let operands = op.pool.operands(op.direction);
-        let mut inputs = vec![];
+        // The oracle allocates without asking, so room for all that it will make is set aside first, and then given up.
+        let (mut inputs, mut room) = (vec![], vec![allocate("border", oracle::border_words(&op.pool))?]);
         for (operand, view) in operands.iter().zip(&op.views) {
             let region = Region::whole(operand.shape.clone());
-            // An output gets this far too, so that the oracle is never asked for more than can be allocated.
             let mut elements = allocate(operand.name, region.cells())?;
-            if !operand.is_output {
-                elements.clear();
-                for_each_cell(&self.ranges(&region), &mut vec![], |cell| {
-                    self.memory.read_bits(view.buffer, self.address(view, cell)).map(|bits| elements.push(bits))
-                })?;
-                inputs.push(elements);
+            if operand.is_output {
+                room.push(elements);
+                continue;
             }
+            elements.clear();
+            for_each_cell(&self.ranges(&region), &mut vec![], |cell| {
+                self.memory.read_bits(view.buffer, self.address(view, cell)).map(|bits| elements.push(bits))
+            })?;
+            inputs.push(elements);
         }
+        drop(room);
         let outputs = oracle::run(&op.pool, op.direction, &inputs).map_err(|_| Error::BadIndex)?;
         for ((operand, view), elements) in operands.into_iter().zip(&op.views).skip(inputs.len()).zip(outputs) {
             let mut elements = elements.into_iter();

@@ -26,7 +26,7 @@ pub enum Error {
     #[error("cannot allocate {bytes} bytes for {what}")]
     Memory { what: &'static str, bytes: usize },
     /// A scatter met this index. The outputs hold unspecified values.
-    #[error("indices holds {0}, which is neither -1 nor the position of a cell")]
+    #[error("an index is out of range: {0} is neither -1 nor the position of a cell")]
     BadIndex(i64),
     /// Cranelift refused what this crate gave it.
     #[error("{0}")]

@@ -29,7 +29,8 @@ pub(crate) struct Plans {
     pub schedule: Schedule,
     pub has_batch_axis: bool,
     parameters: [Vec<Parameter>; 4],
-    forward: Plan,
+    /// For dense tensors. If it was not compiled ahead, it is one of the others.
+    forward: Option<Plan>,
     /// Read and replaced without a lock, so that a call never waits, not even in a forked child.
     others: ArcSwap<Vec<Arc<Plan>>>,
 }
@@ -61,16 +62,23 @@ struct Layout {
 
 impl Plans {
     pub fn new(pool: Pool, options: Options) -> Result<Self> {
+        let plans = Self::on_demand(pool, options)?;
+        let lowered = Lowered::new(&plans.pool, Direction::Forward, &plans.options)?;
+        let layouts = plans.pool.operands(Direction::Forward).into_iter().map(|operand| Layout::dense(operand.shape));
+        let program = Program::compile(lowered.func, &plans.options.target)?;
+        let forward = Plan { direction: Direction::Forward, is_sample: false, layouts: layouts.collect(), program };
+        Ok(Self { schedule: lowered.schedule, forward: Some(forward), ..plans })
+    }
+
+    /// Compiles nothing until a call needs it.
+    pub fn on_demand(pool: Pool, options: Options) -> Result<Self> {
         check_bools(&pool)?;
-        let lowered = Lowered::new(&pool, Direction::Forward, &options)?;
-        let layouts = pool.operands(Direction::Forward).into_iter().map(|operand| Layout::dense(operand.shape));
-        let program = Program::compile(lowered.func, &options.target)?;
         let indices_count_batches = pool.indices.as_ref().is_some_and(|space| space.weights.first() != Some(&0));
         Ok(Self {
-            schedule: lowered.schedule,
+            schedule: Schedule::default(),
             has_batch_axis: pool.axes.first().is_some_and(|axis| axis.window.is_none()) && !indices_count_batches,
             parameters: DIRECTIONS.map(|direction| pool.operands(direction).into_iter().map(Parameter::new).collect()),
-            forward: Plan { direction: Direction::Forward, is_sample: false, layouts: layouts.collect(), program },
+            forward: None,
             others: ArcSwap::default(),
             options,
             pool,
@@ -122,8 +130,8 @@ impl Plans {
         if samples == Some(0) {
             return Ok(());
         }
-        if serves(&self.forward) {
-            return launch(&self.forward);
+        if let Some(forward) = self.forward.as_ref().filter(|plan| serves(plan)) {
+            return launch(forward);
         }
         match self.others.load().iter().find(|plan| serves(plan)) {
             Some(plan) => launch(plan),

@@ -1,6 +1,6 @@
 //! What each window reduces to.
 
-use super::window::{Tap, Window, for_each_window};
+use super::window::{Tap, Window, cells, for_each_window};
 use poolc_ir::pool::{Border, Divisor, Pool, Reduce};
 use std::cmp::Ordering;
 
@@ -21,7 +21,9 @@ pub struct Total {
 }
 
 pub fn run(pool: &Pool, x: &[u64]) -> Vec<Vec<u64>> {
-    let (dtype, mut y, mut indices) = (pool.dtype, vec![], vec![]);
+    let (dtype, outputs) = (pool.dtype, cells(&pool.output_shape()));
+    let mut y = Vec::with_capacity(outputs);
+    let mut indices = Vec::with_capacity(if pool.indices.is_some() { outputs } else { 0 });
     for_each_window(pool, |_, window| {
         y.push(match pool.reduce {
             Reduce::Extreme { largest, abs, empty } => {
@@ -103,7 +105,7 @@ pub fn total(pool: &Pool, window: &Window, x: Option<&[u64]>, divisor: Divisor, 
     let (mut sum, mut summed, mut skipped) = (0.0, 0.0, 0.0);
     window.for_each_tap(|tap| {
         let value = x.map_or(0.0, |x| pool.dtype.decode_float(element(pool, x, tap)));
-        let cells = if let Tap::Fill(count) = tap { count as f64 } else { 1.0 };
+        let cells = if let Tap::Fill(count) = tap { fill_cells(count) } else { 1.0 };
         if pool.skip_nan && value.is_nan() {
             skipped += cells;
         } else {
@@ -117,6 +119,13 @@ pub fn total(pool: &Pool, window: &Window, x: Option<&[u64]>, divisor: Divisor, 
         Divisor::Constant(constant) => constant,
     };
     Total { sum: if skipped > 0.0 && summed == 0.0 { f64::NAN } else { sum }, divisor }
+}
+
+/// Out of line, or this slow conversion would be done for every tap.
+#[cold]
+#[inline(never)]
+fn fill_cells(count: i128) -> f64 {
+    count as f64
 }
 
 pub fn power_total(pool: &Pool, window: &Window, x: &[u64], p: f64, abs: bool, divisor: Divisor) -> Total {

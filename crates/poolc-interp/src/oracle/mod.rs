@@ -6,6 +6,8 @@ mod backward;
 mod forward;
 mod window;
 
+pub(crate) use window::border_words;
+
 use poolc_ir::pool::{Direction, Pool};
 
 /// An index that names no cell of its own output's plane.

@@ -31,6 +31,15 @@ pub fn cells(shape: &[i64]) -> usize {
     shape.iter().product::<i64>() as usize
 }
 
+/// How many `u64`s of memory a window's taps take. Only with a border that copies cells can they outnumber the data.
+pub fn border_words(pool: &Pool) -> i64 {
+    let kernel = |axis: &Axis| match (axis.window, pool.border) {
+        (Some(Geometry::Slide { kernel, outputs: 1.., .. }), Border::Fold(_)) => kernel,
+        _ => 0,
+    };
+    pool.axes.iter().map(kernel).fold(0, i64::saturating_add).saturating_mul(size_of::<Tap>() as i64 / 8)
+}
+
 /// Visits every output cell in row-major order, with its position in that order.
 pub fn for_each_window(pool: &Pool, mut visit: impl FnMut(usize, &Window)) {
     let (shape, outputs) = (pool.input_shape(), pool.output_shape());

@@ -3,13 +3,17 @@
 use crate::tasks::LINE_BYTES;
 use crate::{Error, Result};
 use region::Protection;
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
+use std::mem::ManuallyDrop;
 use std::ops::{Deref, DerefMut, Range};
 
 /// A thread does not hold on to more scratch than this between calls.
 const MOST_KEPT_BYTES: usize = 64 << 20;
 /// As a float of any type this is large, and no NaN.
 const JUNK: u8 = 0x7a;
+/// A thread keeps this many guarded mappings for reuse, as a fuzzer's case would otherwise make a dozen.
+const MOST_SPARES: usize = 128;
+const MOST_SPARE_BYTES: usize = 256 << 10;
 
 #[derive(Clone, Copy)]
 #[repr(align(64))]
@@ -17,6 +21,7 @@ struct Line(#[allow(dead_code, reason = "only kernels read it")] [u8; LINE_BYTES
 
 thread_local! {
     static KEPT: Cell<Vec<Line>> = const { Cell::new(Vec::new()) };
+    static SPARES: RefCell<Vec<region::Allocation>> = const { RefCell::new(Vec::new()) };
 }
 
 /// Where the scratch of a call comes from.
@@ -66,7 +71,7 @@ pub enum Side {
 
 /// Zeroed bytes between two pages that fault on any access. One side of the bytes touches its page.
 pub struct Guarded {
-    pages: region::Allocation,
+    pages: ManuallyDrop<region::Allocation>,
     bytes: Range<usize>,
 }
 
@@ -79,12 +84,38 @@ impl Guarded {
         };
         let total = len.div_ceil(page).max(1).checked_add(2).and_then(|pages| pages.checked_mul(page));
         let total = total.ok_or_else(no_memory)?;
+        let start = if side == Side::Start { page } else { total - page - len };
+        let guarded = |pages| Self { pages: ManuallyDrop::new(pages), bytes: start..start + len };
+        let take = |spares: &mut Vec<region::Allocation>| {
+            spares.iter().rposition(|spare| spare.len() == total).map(|at| spares.remove(at))
+        };
+        if let Ok(Some(pages)) = SPARES.try_with(|spares| take(&mut spares.borrow_mut())) {
+            let mut reused = guarded(pages);
+            reused.fill(0);
+            return Ok(reused);
+        }
         let pages = region::alloc(total, Protection::NONE).map_err(|_| no_memory())?;
         // SAFETY: These are the inner pages of a new mapping, which nothing refers to yet.
         unsafe { region::protect(pages.as_ptr::<u8>().add(page), total - 2 * page, Protection::READ_WRITE) }
             .map_err(|_| no_memory())?;
-        let start = if side == Side::Start { page } else { total - page - len };
-        Ok(Self { pages, bytes: start..start + len })
+        Ok(guarded(pages))
+    }
+}
+
+impl Drop for Guarded {
+    fn drop(&mut self) {
+        // SAFETY: The field is not used again.
+        let pages = unsafe { ManuallyDrop::take(&mut self.pages) };
+        if pages.len() <= MOST_SPARE_BYTES {
+            // This fails only while the thread ends.
+            _ = SPARES.try_with(|spares| {
+                let mut spares = spares.borrow_mut();
+                if spares.len() == MOST_SPARES {
+                    spares.remove(0);
+                }
+                spares.push(pages);
+            });
+        }
     }
 }
 

@@ -2,6 +2,7 @@
 
 use crate::{Call, DType, Direction, Kernel, Result, Side, Tensor, TensorMut};
 use fastrand::Rng;
+use poolc_interp::{read_element, write_element};
 use poolc_ir::pool::Operand;
 use poolc_jit::Guarded;
 use serde::{Deserialize, Serialize};
@@ -33,7 +34,7 @@ pub(super) struct Layout {
     pub strides: Vec<isize>,
     dtype: DType,
     shape: Vec<usize>,
-    /// Of each cell in row-major order, in bytes from the lowest.
+    /// Of each cell in row-major order, in elements from the lowest.
     offsets: Vec<usize>,
     bytes: usize,
 }
@@ -87,13 +88,12 @@ impl Layout {
             length = stride * shape[axis].max(1) as isize;
         }
 
-        let size = operand.dtype.bytes();
         let mut offsets = vec![0];
         for (&extent, &stride) in shape.iter().zip(&strides) {
-            let along = |at: usize| if stride < 0 { extent - 1 - at } else { at } * stride.unsigned_abs() * size;
+            let along = |at: usize| if stride < 0 { extent - 1 - at } else { at } * stride.unsigned_abs();
             offsets = offsets.iter().flat_map(|outer| (0..extent).map(move |at| outer + along(at))).collect();
         }
-        let bytes = offsets.iter().max().map_or(0, |last| last + size);
+        let bytes = offsets.iter().max().map_or(0, |last| (last + 1) * operand.dtype.bytes());
         Self { name: operand.name, is_output: operand.is_output, dtype: operand.dtype, shape, strides, offsets, bytes }
     }
 
@@ -104,19 +104,14 @@ impl Layout {
         self.load(&bytes)
     }
 
-    fn store(&self, cells: &[u64], bytes: &mut [u8]) {
-        let size = self.dtype.bytes();
-        for (&offset, cell) in self.offsets.iter().zip(cells) {
-            // Every target is little-endian.
-            bytes[offset..][..size].copy_from_slice(&cell.to_le_bytes()[..size]);
+    fn store<'c>(&self, cells: impl IntoIterator<Item = &'c u64>, bytes: &mut [u8]) {
+        for (&offset, &cell) in self.offsets.iter().zip(cells) {
+            write_element(bytes, offset, self.dtype.bytes(), cell);
         }
     }
 
     fn load(&self, bytes: &[u8]) -> Vec<u64> {
-        let cell = |&offset: &usize| {
-            bytes[offset..][..self.dtype.bytes()].iter().rfold(0, |bits, &byte| bits << 8 | u64::from(byte))
-        };
-        self.offsets.iter().map(cell).collect()
+        self.offsets.iter().map(|&offset| read_element(bytes, offset, self.dtype.bytes())).collect()
     }
 }
 
@@ -166,7 +161,7 @@ impl<'a> Buffers<'a> {
         let Placement { shift, junk, .. } = self.placement;
         for (layout, buffer) in self.each_output() {
             let mut gaps = buffer.to_vec();
-            layout.offsets.iter().for_each(|offset| gaps[shift + offset..][..layout.dtype.bytes()].fill(junk));
+            layout.store(std::iter::repeat(&u64::from_ne_bytes([junk; 8])), &mut gaps[shift..]);
             if let Some(byte) = gaps.iter().position(|&byte| byte != junk) {
                 let (Layout { name, strides, .. }, byte) = (layout, byte as isize - shift as isize);
                 return Err(format!(

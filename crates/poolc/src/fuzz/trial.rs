@@ -3,6 +3,7 @@
 use super::Case;
 use super::compare::Expected;
 use super::memory::{Buffers, Layout, Placement};
+use crate::plan::Plans;
 use crate::{Error, Kernel, Lowered, Options, Pool, Result, Side, Target, Workers};
 use fastrand::Rng;
 use poolc_ir::Func;
@@ -34,7 +35,7 @@ pub fn work(pool: &Pool) -> f64 {
     let visits = |axis: &Axis| {
         let (extent, outputs) = (axis.extent.max(1) as f64, axis.outputs().max(1) as f64);
         match (axis.window, pool.border) {
-            (Some(Geometry::Slide { kernel, before, after, .. }), Border::Fold(_)) => {
+            (Some(Geometry::Slide { kernel, before, after, .. }), Border::Constant(_) | Border::Fold(_)) => {
                 (outputs * kernel as f64).max(extent + (before + after) as f64)
             }
             (Some(Geometry::Slide { kernel, .. }), _) => extent.max(outputs * extent.min(kernel as f64)),
@@ -93,7 +94,10 @@ impl<'a> Trial<'a> {
 
     /// The runs differ in what the outputs hold beforehand, so a cell that is never written makes them differ.
     fn run_every_way(&self) -> Result<(), Stop> {
-        let kernel = Kernel::new(self.pool.clone(), self.options.clone())?;
+        let is_dense_forward = self.case.direction == Direction::Forward && self.case.views.iter().all(Vec::is_empty);
+        // Compiling is most of a case's time, so the others leave out the program that they would not run.
+        let plans = if is_dense_forward { Plans::new } else { Plans::on_demand };
+        let kernel = Kernel { plans: plans(self.pool.clone(), self.options.clone())? };
         let (count, rng) = (self.case.threads, &mut Rng::with_seed(self.case.seed.into()));
         let mut parts: Vec<_> = (0..count).map(|index| Workers::Part { index, count }).collect();
         rng.shuffle(&mut parts);
@@ -110,16 +114,16 @@ impl<'a> Trial<'a> {
                 Err(Error::Argument(_)) if self.expected.is_none() => true,
                 other => other.map(|()| false)?,
             };
-            let outputs = self.judge(&buffers, refused).map_err(|problem| Stop::Fault(format!("{way}, {problem}")))?;
-            if *first.get_or_insert_with(|| outputs.clone()) != outputs {
-                return Err(Stop::Fault(format!("{way}, the bits differ from those on one thread")));
-            }
+            let outputs = self.judge(&buffers, refused, first.as_deref());
+            first = Some(outputs.map_err(|problem| Stop::Fault(format!("{way}, {problem}")))?);
         }
         Ok(())
     }
 
     /// Checks what a run left in its buffers, and gives its outputs. A run that `refused` an index has none.
-    fn judge(&self, buffers: &Buffers, refused: bool) -> Result<Vec<Vec<u64>>, String> {
+    ///
+    /// They must be the bits of an `earlier` run, if there was one.
+    fn judge(&self, buffers: &Buffers, refused: bool, earlier: Option<&[Vec<u64>]>) -> Result<Vec<Vec<u64>>, String> {
         buffers.check_gaps()?;
         match (&self.expected, refused) {
             (None, true) => Ok(vec![]),
@@ -127,7 +131,11 @@ impl<'a> Trial<'a> {
             (Some(_), true) => Err("a good index was refused".into()),
             (Some(expected), false) => {
                 let outputs = buffers.outputs();
-                expected.check(&outputs).map(|()| outputs)
+                if earlier == Some(&outputs) {
+                    return Ok(outputs);
+                }
+                expected.check(&outputs)?;
+                if earlier.is_some() { Err("the bits differ from those on one thread".into()) } else { Ok(outputs) }
             }
         }
     }
@@ -157,7 +165,7 @@ impl<'a> Trial<'a> {
             Err(poolc_interp::Error::BadIndex) => true,
             other => other.map(|()| false).map_err(|error| error.to_string())?,
         };
-        self.judge(&buffers, refused).map(drop)
+        self.judge(&buffers, refused, None).map(drop)
     }
 }
 
