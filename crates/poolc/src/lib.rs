@@ -45,3 +45,8 @@ pub use poolc_jit::{Executor, Guarded, Object, Program, Side, Target, Workers};
 pub use poolc_passes::Schedule;
 pub use tensor::{Element, Tensor, TensorMut};
 pub use {half, ndarray, poolc_interp as interp, poolc_ir as ir, poolc_passes as passes};
+
+/// The guide's examples run as tests.
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/rust.md")]
+struct Guide;

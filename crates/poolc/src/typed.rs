@@ -1,8 +1,15 @@
 //! One-call paths for slices and `ndarray` arrays.
 
 use crate::plan::filled;
-use crate::{Element, Error, Kernel, Result, Tensor, TensorMut};
+use crate::{Description, Element, Error, Kernel, Result, Tensor, TensorMut};
 use ndarray::{Array, ArrayRef, Dimension};
+
+impl Description {
+    /// Pools an array, which supplies `shape` and `dtype`. Each call compiles, so keep a [`Kernel`] for repeated use.
+    pub fn apply<T: Element, D: Dimension>(&self, x: &ArrayRef<T, D>) -> Result<Array<T, D>> {
+        self.clone().for_input(x.shape(), T::DTYPE)?.compile()?.apply(x)
+    }
+}
 
 impl Kernel {
     /// Pools a dense slice into another.

@@ -45,7 +45,8 @@ fn fill_takes_its_place_in_a_tie() {
 
 #[test]
 fn skipped_nans_differ_from_no_data() {
-    let run = |description: Description| forward(description.kernel(2).pad([[3, 0]]).nan("skip"), &[3.0, NAN, NAN, NAN, 4.0]);
+    let run =
+        |description: Description| forward(description.kernel(2).pad([[3, 0]]).nan("skip"), &[3.0, NAN, NAN, NAN, 4.0]);
     assert_eq!(run(Description::sum()).0, "[0.0, 3.0, NaN, 4.0]");
     assert_eq!(run(Description::avg()).0, "[NaN, 3.0, NaN, 4.0]");
     assert_eq!(run(Description::avg().count_pad(true)).0, "[0.0, 1.5, NaN, 4.0]");
@@ -54,7 +55,8 @@ fn skipped_nans_differ_from_no_data() {
 
 #[test]
 fn time_follows_the_cells_that_exist() {
-    let run = |description: Description| forward(description.kernel(1i64 << 33).pad(1i64 << 32), &[1.0, 2.0, 3.0, 4.0]).0;
+    let run =
+        |description: Description| forward(description.kernel(1i64 << 33).pad(1i64 << 32), &[1.0, 2.0, 3.0, 4.0]).0;
     assert_eq!(run(Description::avg()), "[2.5]");
     assert_eq!(run(Description::sum().border("constant").fill(1)), "[8589934598.0]");
 }
@@ -75,7 +77,9 @@ fn integer_averages_are_exact_and_saturate() {
 fn an_index_must_name_a_cell_of_its_own_plane() {
     let attrs = json!({"kernel_shape": [2, 1], "outputs": 2, "storage_order": 1});
     let pool = Description::default().framework("onnx").op("MaxPool").attrs(attrs).shape([1, 2, 2, 2]).pool().unwrap();
-    let unpool = |indices: [i64; 4]| oracle::run(&pool, Direction::Unpool, &[vec![1, 2, 3, 4], indices.map(|index| index as u64).into()]);
+    let unpool = |indices: [i64; 4]| {
+        oracle::run(&pool, Direction::Unpool, &[vec![1, 2, 3, 4], indices.map(|index| index as u64).into()])
+    };
     assert_eq!(unpool([1, -1, 6, 6]).unwrap(), [[0, 0, 1, 0, 0, 4, 0, 0]]);
     for index in [3, 8, -2, i64::MIN, i64::MAX] {
         assert_eq!(unpool([0, 0, index, 4]), Err(BadIndex { position: 2, index }));
@@ -85,7 +89,8 @@ fn an_index_must_name_a_cell_of_its_own_plane() {
 fn check_gradient(pool: &Pool, rng: &mut fastrand::Rng) {
     const STEP: f64 = 1e-6;
     let cells = |shape: Vec<i64>| shape.iter().product::<i64>() as usize;
-    let mut x: Vec<_> = (0..cells(pool.input_shape())).map(|_| (0.5 + rng.f64()) * if rng.u8(..4) == 0 { -1.0 } else { 1.0 }).collect();
+    let mut x: Vec<_> =
+        (0..cells(pool.input_shape())).map(|_| (0.5 + rng.f64()) * if rng.u8(..4) == 0 { -1.0 } else { 1.0 }).collect();
     if pool.skip_nan {
         x.iter_mut().step_by(3).for_each(|value| *value = NAN);
     }
@@ -99,14 +104,19 @@ fn check_gradient(pool: &Pool, rng: &mut fastrand::Rng) {
     let inputs = &[bits(&dy), bits(&x)][..pool.operands(Direction::Backward).len() - 1];
     for (cell, dx) in floats(&oracle::run(pool, Direction::Backward, inputs).unwrap()[0]).into_iter().enumerate() {
         let slope = (loss(cell, STEP) - loss(cell, -STEP)) / (2.0 * STEP);
-        assert!((dx - slope).abs() <= 1e-6 * slope.abs().max(1.0), "dx[{cell}] is {dx}, the slope {slope}, for {pool:?}");
+        assert!(
+            (dx - slope).abs() <= 1e-6 * slope.abs().max(1.0),
+            "dx[{cell}] is {dx}, the slope {slope}, for {pool:?}"
+        );
     }
 }
 
 #[test]
 fn gradients_match_finite_differences() {
     let mut rng = fastrand::Rng::with_seed(1);
-    let mut check = |description: Description| check_gradient(&description.shape([1, 2, 5, 4]).dtype("f64").pool().unwrap(), &mut rng);
+    let mut check = |description: Description| {
+        check_gradient(&description.shape([1, 2, 5, 4]).dtype("f64").pool().unwrap(), &mut rng)
+    };
     let mut ops = vec![Description::max(), Description::min(), Description::sum(), Description::avg()];
     ops.extend([Description::avg().count_pad(true), Description::avg().divisor(-2.5)]);
     ops.extend([0.5, 1.0, 2.0, 3.3, f64::INFINITY].map(|p| Description::lp().p(p)));
