@@ -175,4 +175,9 @@ impl Machine {
     pub fn permutes_pairs(&self) -> bool {
         self.vector_bytes == Type::MAX_BYTES
     }
+
+    /// Whether a load or a store may leave out some lanes at no cost, which came at the same time.
+    pub fn masks_accesses(&self) -> bool {
+        self.permutes_pairs()
+    }
 }

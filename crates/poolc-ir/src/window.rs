@@ -167,8 +167,13 @@ impl View {
         for axis in (1..region.rank()).rev() {
             strides[axis - 1] = strides[axis].saturating_mul(region.size[axis]);
         }
+        Self::starting_at(buffer, &region.origin, strides)
+    }
+
+    /// A tensor whose cell `origin` is the first element of its buffer.
+    pub fn starting_at(buffer: BufferId, origin: &[Affine], strides: Vec<i64>) -> Self {
         let view = Self { buffer, offset: 0.into(), strides };
-        Self { offset: -view.address(&region.origin), ..view }
+        Self { offset: -view.address(origin), ..view }
     }
 
     pub fn address(&self, cell: &[Affine]) -> Affine {

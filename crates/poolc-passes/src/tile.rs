@@ -10,7 +10,7 @@
 
 use crate::partial::is_whole;
 use crate::{Error, Scheduler};
-use poolc_ir::{Affine, BufferId, Edge, Func, Loop, Op, Region, Role, Span, View, When};
+use poolc_ir::{Affine, Buffer, BufferId, Edge, Func, Loop, Machine, Op, Region, Role, Span, View, When};
 
 pub fn run(func: &mut Func, scheduler: &mut Scheduler) -> Result<(), Error> {
     let Some(chain) = Chain::of(func) else { return Ok(()) };
@@ -48,6 +48,8 @@ pub struct Chain {
     /// Of the output.
     pub size: Vec<i64>,
     is_scratch: Vec<bool>,
+    /// By buffer: the elements in a cache line, or 0 if it must stay dense.
+    padding: Vec<i64>,
 }
 
 /// How an op uses tensors: its region, the views it reads with their spans (none: at its own cells), and those it writes.
@@ -66,12 +68,15 @@ fn uses(op: &Op) -> Option<Uses<'_>> {
 }
 
 impl Chain {
-    fn of(func: &Func) -> Option<Self> {
+    pub fn of(func: &Func) -> Option<Self> {
         let all: Vec<_> = func.body.iter().map(uses).collect::<Option<_>>()?;
         let size = all.last()?.0.size.clone();
         let is_scratch: Vec<_> = func.buffers.iter().map(|buffer| buffer.role == Role::Scratch).collect();
         let is_plain = |uses: &Uses| is_whole(uses.0) && uses.0.cells() > 0 && uses.0.rank() == size.len();
-        all.iter().all(is_plain).then(|| Self { ops: func.body.clone(), size, is_scratch })
+        let scatters = func.body.iter().any(|op| matches!(op, Op::Scatter(_)));
+        let line = |buffer: &Buffer| if scatters { 0 } else { (Machine::LINE_BYTES / buffer.dtype.bytes()) as i64 };
+        let padding = func.buffers.iter().map(line).collect();
+        all.iter().all(is_plain).then(|| Self { ops: func.body.clone(), size, is_scratch, padding })
     }
 
     fn is_scratch(&self, view: &View) -> bool {
@@ -151,8 +156,8 @@ impl Chain {
                 if self.is_scratch[at] {
                     // The first op to name a scratch tensor is the one that fills it.
                     let held = held[at].get_or_insert_with(|| region.clone());
-                    lens[at] = lens[at].max(held.cells());
-                    *view = View::dense(view.buffer, held);
+                    *view = padded(view.buffer, held, self.padding[at]);
+                    lens[at] = lens[at].max(view.strides.first().map_or(1, |row| row.saturating_mul(held.size[0])));
                 }
             };
             match op {
@@ -175,6 +180,17 @@ impl Chain {
         }
         ops
     }
+}
+
+/// A row-major tensor whose long rows are not a multiple of 8 lines apart, for those would crowd into a few sets of L1.
+fn padded(buffer: BufferId, region: &Region, line: i64) -> View {
+    let mut strides = vec![1i64; region.rank()];
+    for axis in (1..region.rank()).rev() {
+        let stride = strides[axis].saturating_mul(region.size[axis]);
+        let crowds = region.size[axis - 1] > 1 && stride.checked_rem(8 * line) == Some(0);
+        strides[axis - 1] = stride.saturating_add(if crowds { line } else { 0 });
+    }
+    View::starting_at(buffer, &region.origin, strides)
 }
 
 /// Takes the indexed axes back out of a scatter's new target, whose innermost one gives the step.

@@ -8,7 +8,7 @@ use super::readable::{Loads, Neighbours};
 use crate::emit::{Emitter, access};
 use crate::shuffle;
 use itertools::Itertools;
-use poolc_ir::{Access, Expr, Type, Value};
+use poolc_ir::{Access, Expr, Machine, Type, Value};
 use smallvec::SmallVec;
 
 /// Whether a load is more than a run of cells for each group.
@@ -16,8 +16,8 @@ pub fn is_gather(access: &Access, ty: Type) -> bool {
     ty.lanes > 1 && (access.run_lanes(ty) < ty.group_lanes() || access.starts.contains(&None))
 }
 
-/// `None` if the cells that a chunk would cover may not be read.
-pub fn expand(code: &mut Emitter, ty: Type, gather: &Access, loads: &Loads) -> Option<Value> {
+/// `None` if a masked load will do, or if the cells that a chunk would cover may not be read.
+pub fn expand(code: &mut Emitter, machine: &Machine, ty: Type, gather: &Access, loads: &Loads) -> Option<Value> {
     let (near, group) = (loads.near(gather), ty.group_lanes());
     let offsets = gather.offsets(ty).map(|offset| Some(offset?.wrapping_add(gather.base.constant))).collect_vec();
     let base = gather.base.varying();
@@ -32,6 +32,9 @@ pub fn expand(code: &mut Emitter, ty: Type, gather: &Access, loads: &Loads) -> O
     let is_one_run = offsets.iter().zip(start..).all(|(offset, next)| offset.is_none_or(|offset| offset == next));
     if is_one_run && readable.start <= start && start + ty.lanes as i64 <= readable.end {
         return Some(load(&mut std::iter::once(Some(start)), ty.lanes));
+    }
+    if is_one_run && machine.masks_accesses() {
+        return None;
     }
 
     let stride = offsets.iter().tuple_windows().find_map(|(a, b)| Some((*b)? - (*a)?)).unwrap_or(1).abs();

@@ -31,7 +31,9 @@ fn block(func: &mut Func, scope: &mut Scope, machine: &Machine, ops: &mut Vec<Op
         };
         let ty = code.func.type_of(*value);
         let replacement = match *expr {
-            Expr::Load(ref access) if gather::is_gather(access, ty) => gather::expand(&mut code, ty, access, &loads),
+            Expr::Load(ref access) if gather::is_gather(access, ty) => {
+                gather::expand(&mut code, machine, ty, access, &loads)
+            }
             Expr::Unary(Unary::Convert, a) => match (code.func.type_of(a).dtype, ty.dtype) {
                 (DType::Bf16, _) => Some(half::from_bf16(&mut code, a)),
                 (_, DType::Bf16) => Some(half::to_bf16(&mut code, a)),

@@ -13,6 +13,8 @@ const SHORT_AXIS: i64 = 32;
 #[derive(Clone, Copy)]
 pub struct Axis {
     pub size: i64,
+    /// The cells of all its tiles together.
+    extent: i64,
     pub span: Span,
     /// How many taps of a cell exist, at most.
     pub taps: i64,
@@ -55,6 +57,7 @@ impl Axis {
         let most = if is_fold { i64::MAX.into() } else { (end - start) / scale + 1 };
         Self {
             size,
+            extent: (origin.max - origin.min + i128::from(size)).min(i64::MAX.into()) as i64,
             span,
             taps: i128::from(span.most_taps()).min(cells.end - cells.start).max(1) as i64,
             border: [low, high].map(|cells| cells.clamp(0, most) as i64),
@@ -70,14 +73,14 @@ impl Axis {
 
     /// The source cells among those that exist.
     pub fn data(&self, length: i64) -> i64 {
-        let border = if length == self.size { self.border[0].saturating_add(self.border[1]) } else { 0 };
+        let border = if length == self.extent { self.border[0].saturating_add(self.border[1]) } else { 0 };
         (self.reach(length) - border.saturating_mul(self.span.scale)).max(self.taps)
     }
 
     /// `most_pieces` is how far the axis may be peeled.
     fn cut(&self, length: i64, most_pieces: usize) -> Cut {
-        let blocks = (self.size - 1) / length + 1;
-        let border: i64 = self.border.iter().map(|cells| (cells.min(&self.size) + length - 1) / length).sum();
+        let blocks = (self.extent - 1) / length + 1;
+        let border: i64 = self.border.iter().map(|cells| (cells.min(&self.extent) + length - 1) / length).sum();
         let ragged = i64::from(self.size % length > 0 && self.border[1] == 0);
         let is_aligned = length.saturating_mul(self.span.scale) % self.span.divisor == 0;
         let pieces = if is_aligned { blocks.min(border + 1 + ragged) } else { blocks };

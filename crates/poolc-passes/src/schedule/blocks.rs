@@ -146,7 +146,7 @@ impl<'a> Model<'a> {
     }
 
     fn lanes(&self, range: Range<usize>, inner: i64, shifted: Option<usize>) -> Lanes {
-        let count = if inner > 1 { 64 } else { self.width };
+        let count = if inner > 1 { inner + self.width } else { self.width };
         let mut sources: SmallVec<[Axis; 6]> = SmallVec::from_slice(&self.axes);
         if let Some(axis) = shifted.map(|axis| &mut sources[axis]) {
             (axis.size, axis.span, axis.taps) = (axis.data(axis.size), Span::SAME, 1);
@@ -264,7 +264,8 @@ impl<'a> Model<'a> {
         let code = copies * ((taps + loading) * written_out + results + storing) / ARITHMETIC;
         let accesses = overlap(loading, storing) + self.misses(lanes, cuts, [loaded, vectors]);
         let compute = blocks * (overlap(taps + results, accesses) + overhead);
-        overlap(compute, self.moved * self.site.rate(self.streams(cuts))) * (1.0 + code / LONG_CODE)
+        overlap(compute, self.moved * self.site.rate(self.streams(cuts)))
+            * (1.0 + code / LONG_CODE * (code / LONG_CODE).sqrt())
     }
 
     /// How many pages of the source a block advances through at once.
@@ -298,7 +299,9 @@ impl<'a> Model<'a> {
         let lines = |vectors: f64| (vectors * self.machine.vector_bytes as f64 / Machine::LINE_BYTES as f64).max(1.0);
         let evicted = |aliased: f64| (1.0 - WAYS / aliased).max(0.0);
         let rows: f64 = cuts.iter().map(|cut| cut.outputs).product();
-        let conflicts = evicted(aliased[0]) * streams * lines(loaded) + evicted(aliased[1]) * rows * lines(stored);
+        // The rows of scratch are padded so that they do not conflict.
+        let [reads, writes] = [0, 1].map(|side| if self.lines[side] > 0.0 { evicted(aliased[side]) } else { 0.0 });
+        let conflicts = reads * streams * lines(loaded) + writes * rows * lines(stored);
         let lost = [streams, rows].map(|streams| (streams - STREAMS).max(0.0) * STREAM);
         (fetched * FETCH + lost[0]) * self.lines[0] + lost[1] * self.lines[1] + conflicts * CONFLICT
     }

@@ -2,15 +2,16 @@
 
 use super::memory::{Site, overlap};
 use super::rates::*;
-use super::{Factor, blocks};
+use super::{Block, Factor, blocks, tiles};
 use crate::factor::long_axis;
 use crate::partial::reduced_axes;
 use crate::scan::{longest_block, sliding_axis};
 use crate::scope::Scope;
+use crate::tile::Chain;
 use crate::vectorise::lane_count;
 use crate::{factor, separate};
-use poolc_ir::Window;
 use poolc_ir::pool::gcd;
+use poolc_ir::{Op, Role, Window};
 
 fn cheapest<T>(options: impl Iterator<Item = (T, f64)>) -> Option<(T, f64)> {
     options.min_by(|a, b| a.1.total_cmp(&b.1))
@@ -24,9 +25,19 @@ fn vectors(site: Site, window: &Window) -> f64 {
     window.region.cells() as f64 / lane_count(window, site.machine) as f64 * window.empty.len() as f64
 }
 
-fn chain_cycles(site: Site, chain: &[Window], cycles: impl Fn(&Window) -> f64) -> f64 {
-    let handed_over: f64 = chain[..chain.len() - 1].iter().map(|window| vectors(site, window)).sum();
-    chain.iter().map(cycles).sum::<f64>() + handed_over * HANDOVER
+/// The block that an op repeats and its cycles, scanned if that is faster.
+fn unfactored(site: Site, window: &Window) -> (Vec<i64>, f64) {
+    let (Block { mut size, .. }, mut cycles) = blocks::best(site, window, &Scope::default());
+    if let Some(axis) = sliding_axis(window)
+        && let Some(scan) = scan_cycles(site, window, axis).filter(|scan| scan.1 < cycles)
+    {
+        (size[axis], cycles) = (scan.0[axis], scan.1);
+    }
+    (size, cycles)
+}
+
+pub fn tile(site: Site, chain: &Chain) -> Vec<i64> {
+    tiles::best(site, chain, &|window| unfactored(site, window)).0
 }
 
 pub fn stages(site: Site, window: &Window) -> Vec<Vec<usize>> {
@@ -43,7 +54,7 @@ pub fn stages(site: Site, window: &Window) -> Vec<Vec<usize>> {
     // Outer axes first need no halo in a tile, and leave fewer rows for the inner axis, which is the dearer to reduce.
     if !window.reducer.is_commutative() {
         options = options.into_iter().map(inner_first).collect();
-    } else if axes.len() > 1 && axes.iter().any(|&axis| window.terms[0].taps[axis].span.scale > 4) {
+    } else if axes.len() > 1 && axes.iter().any(|&axis| window.terms[0].taps[axis].span.most_taps() > 8) {
         options.push(inner_first(apart));
     }
     options.insert(0, vec![axes]);
@@ -53,27 +64,34 @@ pub fn stages(site: Site, window: &Window) -> Vec<Vec<usize>> {
     if options.len() == 1 {
         return options.remove(0);
     }
-    let price = |stages: Vec<Vec<usize>>| {
-        let chain = separate::split(&mut site.trial(), window, &stages).ok()?;
-        let stage = |window: &Window| {
-            long_axis(window).map_or_else(|| direct(site, window), |axis| factors(site, window, axis).1)
-        };
-        Some((stages, chain_cycles(site, &chain, stage)))
+    let stage = |window: &Window| {
+        let (block, cycles) = unfactored(site, window);
+        let factored = long_axis(window).and_then(|axis| best_factors(site, window, axis));
+        (block, factored.map_or(cycles, |factored| factored.1.min(cycles)))
     };
-    cheapest(options.into_iter().filter_map(price)).map_or_else(Vec::new, |best| best.0)
+    // An order decides which axes have a halo, and so how well the chain can be tiled.
+    let price = |stages: Vec<Vec<usize>>| {
+        let mut trial = site.trial();
+        trial.body = separate::split(&mut trial, window, &stages).ok()?.into_iter().map(Op::from).collect();
+        window.outputs.iter().for_each(|output| trial.buffers[output.view.buffer.0 as usize].role = Role::Out);
+        Some((stages, tiles::best(Site { buffers: &trial.buffers, ..site }, &Chain::of(&trial)?, &stage).1))
+    };
+    cheapest(options.into_iter().filter_map(price)).map_or_else(|| vec![reduced_axes(window)], |best| best.0)
 }
 
-/// The factors, and the cycles that the op then takes.
-pub fn factors(site: Site, window: &Window, axis: usize) -> (Vec<Factor>, f64) {
-    let whole = direct(site, window);
-    let whole =
-        sliding_axis(window).and_then(|axis| scan_cycles(site, window, axis)).map_or(whole, |scan| scan.1.min(whole));
+pub fn factors(site: Site, window: &Window, axis: usize) -> Vec<Factor> {
+    let best = best_factors(site, window, axis).filter(|best| best.1 < unfactored(site, window).1);
+    best.map_or_else(Vec::new, |best| best.0)
+}
+
+fn best_factors(site: Site, window: &Window, axis: usize) -> Option<(Vec<Factor>, f64)> {
     let price = |factors: Vec<Factor>| {
         let chain = factor::split(&mut site.trial(), window, axis, &factors).ok()?;
-        Some((factors, chain_cycles(site, &chain, |window| direct(site, window))))
+        let scratch: f64 = chain[..chain.len() - 1].iter().map(|window| vectors(site, window)).sum();
+        let handover = scratch * site.machine.vector_bytes as f64 / 32.0 * HANDOVER;
+        Some((factors, chain.iter().map(|window| direct(site, window)).sum::<f64>() + handover))
     };
-    let options = factorings(site, window, axis).into_iter().filter_map(price);
-    cheapest(options).filter(|best| best.1 < whole).unwrap_or((vec![], whole))
+    cheapest(factorings(site, window, axis).into_iter().filter_map(price))
 }
 
 fn factorings(site: Site, window: &Window, axis: usize) -> Vec<Vec<Factor>> {
@@ -114,12 +132,12 @@ fn factorings(site: Site, window: &Window, axis: usize) -> Vec<Vec<Factor>> {
     options
 }
 
-/// The block to scan, and the cycles that takes, if it beats reducing each window.
-pub fn scan(site: Site, window: &Window, axis: usize) -> Option<(Vec<i64>, f64)> {
-    scan_cycles(site, window, axis).filter(|scan| scan.1 < direct(site, window))
+/// The block to scan, if that beats reducing each window.
+pub fn scan(site: Site, window: &Window, axis: usize) -> Option<Vec<i64>> {
+    scan_cycles(site, window, axis).filter(|scan| scan.1 < direct(site, window)).map(|scan| scan.0)
 }
 
-pub fn scan_cycles(site: Site, window: &Window, axis: usize) -> Option<(Vec<i64>, f64)> {
+fn scan_cycles(site: Site, window: &Window, axis: usize) -> Option<(Vec<i64>, f64)> {
     let (size, taps) = (&window.region.size, window.terms[0].taps[axis].span.most_taps());
     let lanes = lane_count(window, site.machine) as i64;
     if taps < 12 || size[axis + 1..].iter().product::<i64>() < lanes {

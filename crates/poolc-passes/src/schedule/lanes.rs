@@ -48,9 +48,10 @@ impl Vector<'_> {
         if is_aligned { 0.0 } else { ((self.width - 1) * self.bytes) as f64 / Machine::LINE_BYTES as f64 }
     }
 
-    /// A vector with fewer cells than lanes is made of two halves.
+    /// A vector with fewer cells than lanes is masked, or else made of two halves.
     fn halves(self, offsets: &[i64]) -> f64 {
-        if offsets.len() < self.width as usize && !offsets.len().is_power_of_two() { 2.0 } else { 1.0 }
+        let is_ragged = offsets.len() < self.width as usize && !offsets.len().is_power_of_two();
+        if is_ragged && !self.machine.masks_accesses() { 2.0 } else { 1.0 }
     }
 
     pub fn store(self, offsets: &[i64], strides: impl Iterator<Item = i64>) -> f64 {
@@ -85,7 +86,13 @@ impl Vector<'_> {
             false => (chunks - 1.0).max(0.5) * IRREGULAR * (1.0 + narrow),
         };
         let groups = (self.width / group) as f64;
-        [chunks / sharers * groups * LOAD, (chunks / sharers * (groups - 1.0) + shuffles) * SHUFFLE]
+        let by_groups = [chunks / sharers * groups * LOAD, (chunks / sharers * (groups - 1.0) + shuffles) * SHUFFLE];
+        // Cells that lie within a few whole vectors can be permuted straight out of those.
+        let reach = offsets.iter().take(self.width as usize).minmax().into_option();
+        let wholes = reach.map_or(0, |(low, high)| high.saturating_sub(*low) / self.width) as f64 + 1.0;
+        let by_wholes = [wholes / sharers * (LOAD + SPLIT_LOAD), (wholes - 1.0).max(1.0) * SHUFFLE];
+        let permutes = self.machine.permutes_pairs() && self.bytes >= 4 && by_wholes[1] < by_groups[1];
+        if permutes { by_wholes } else { by_groups }
     }
 
     /// The shuffles that take lanes from any places in two vectors.

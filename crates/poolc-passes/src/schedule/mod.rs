@@ -134,14 +134,14 @@ impl Scheduler {
     pub(crate) fn factors(&mut self, func: &Func, window: &Window, axis: usize) -> Vec<Factor> {
         next(&self.given.factors, &mut self.used.factors, || match Self::draw(&mut self.chance) {
             Some(rng) => random::factors(rng, window, axis),
-            None => choose::factors(site(&self.machine, func), window, axis).0,
+            None => choose::factors(site(&self.machine, func), window, axis),
         })
     }
 
     pub(crate) fn tile(&mut self, func: &Func, chain: &Chain) -> Vec<i64> {
         let tile = self.given.tile.clone().unwrap_or_else(|| match Self::draw(&mut self.chance) {
             Some(rng) => random::tile(rng, chain),
-            None => tiles::choose(site(&self.machine, func), chain),
+            None => choose::tile(site(&self.machine, func), chain),
         });
         self.used.tile.insert(tile).clone()
     }
@@ -149,7 +149,7 @@ impl Scheduler {
     pub(crate) fn scan(&mut self, func: &Func, window: &Window, axis: usize) -> Option<Vec<i64>> {
         next(&self.given.scans, &mut self.used.scans, || match Self::draw(&mut self.chance) {
             Some(rng) => random::scan(rng, window, axis),
-            None => choose::scan(site(&self.machine, func), window, axis).map(|scan| scan.0),
+            None => choose::scan(site(&self.machine, func), window, axis),
         })
     }
 

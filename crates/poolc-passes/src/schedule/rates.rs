@@ -4,18 +4,18 @@
 //! minimise the time of the chosen schedules over the benchmark's cases and a sweep; one alone means little.
 
 // Instructions.
-pub const LOAD: f64 = 0.33;
+pub const LOAD: f64 = 0.49;
 pub const STORE: f64 = 1.5;
 /// On top of `LOAD` or `STORE`, for a vector that straddles two cache lines.
-pub const SPLIT_LOAD: f64 = 0.62;
-pub const SPLIT_STORE: f64 = 0.9;
+pub const SPLIT_LOAD: f64 = 0.41;
+pub const SPLIT_STORE: f64 = 1.3;
 pub const ARITHMETIC: f64 = 0.35;
 /// A conversion, and a division or a square root.
 pub const CONVERSION: f64 = 0.43;
 pub const DIVISION: f64 = 3.0;
 pub const SHUFFLE: f64 = 0.38;
 /// A shuffle that follows no pattern, as a multiple of one that does.
-pub const IRREGULAR: f64 = 2.0;
+pub const IRREGULAR: f64 = 2.5;
 /// For each combination whose operand has no register.
 pub const SPILL: f64 = 0.46;
 
@@ -24,22 +24,24 @@ pub const BLOCK: f64 = 0.5;
 /// For a cell that learns its taps at run time, as so many more taps.
 pub const MOVING_TAPS: f64 = 12.0;
 /// To enter and leave a loop over taps.
-pub const TAP_LOOP: f64 = 20.0;
+pub const TAP_LOOP: f64 = 30.0;
 /// For each vector of a scan: three steps that each load two and store one.
 pub const SCAN: f64 = 7.5;
 pub const TASK: f64 = 120.0;
 /// The share of one task that the other threads spend waiting for the last.
-pub const IMBALANCE: f64 = 0.2;
+pub const IMBALANCE: f64 = 0.8;
+/// Threads begin to pay on a job of about this length.
+pub const THREADED: f64 = 40000.0;
 
 // Code.
 /// Code this long, in instructions, counts as twice as slow: it takes time to compile, and to fetch.
-pub const LONG_CODE: f64 = 10000.0;
+pub const LONG_CODE: f64 = 5000.0;
 /// The same, as a share of the time, for each further copy of a chain that a tile needs.
-pub const TILE_COPY: f64 = 0.045;
+pub const TILE_COPY: f64 = 0.08;
 
 // Caches.
 /// For each cache line of an argument, if all of them fit in L2 and if they do not.
-pub const NEAR_LINE: f64 = 2.0;
+pub const NEAR_LINE: f64 = 1.4;
 pub const FAR_LINE: f64 = 2.8;
 /// On top of that, for each line beyond the caches. Streams that are read together share it.
 pub const DISTANT_LINE: f64 = 3.0;
@@ -48,13 +50,13 @@ pub const DISTANT_LINE: f64 = 3.0;
 pub const FETCH: f64 = 0.09;
 /// The prefetcher follows this many rows at once. Each further one costs `STREAM` for each block.
 pub const STREAMS: f64 = 8.0;
-pub const STREAM: f64 = 0.12;
+pub const STREAM: f64 = 0.18;
 /// For each line that a block uses beyond the ways of its set in L1.
 pub const CONFLICT: f64 = 1.5;
-/// To put a vector in scratch, on top of its store and its load.
-pub const HANDOVER: f64 = 0.68;
+/// To put 32 bytes in scratch, on top of their store and their load.
+pub const HANDOVER: f64 = 0.8;
 /// For each 32 bytes of scratch that is well past the size of L1, and of L2.
 pub const PAST_L1: f64 = 4.0;
 pub const PAST_L2: f64 = 2.0;
 /// For each separate piece of an argument in a tile, as so many bytes that are fetched in vain.
-pub const PIECE_BYTES: f64 = 130.0;
+pub const PIECE_BYTES: f64 = 190.0;

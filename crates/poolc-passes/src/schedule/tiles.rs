@@ -3,11 +3,8 @@
 
 use super::memory::Site;
 use super::rates::*;
-use super::{blocks, choose};
-use crate::scan::sliding_axis;
-use crate::scope::Scope;
 use crate::tile::Chain;
-use poolc_ir::{Machine, Op, Region, Role};
+use poolc_ir::{Machine, Op, Region, Role, Window};
 
 /// Cycles for each cell of a scatter.
 const SCATTER: f64 = 3.0;
@@ -34,8 +31,12 @@ struct Model<'a> {
     memory: f64,
 }
 
-pub fn choose(site: Site, chain: &Chain) -> Vec<i64> {
-    let model = Model::new(site, chain);
+/// From an op to the block that it would like to repeat, and its cycles in all.
+pub type Price<'a> = &'a dyn Fn(&Window) -> (Vec<i64>, f64);
+
+/// The best tile, and about how many cycles the chain takes with it.
+pub fn best(site: Site, chain: &Chain, price: Price) -> (Vec<i64>, f64) {
+    let model = Model::new(site, chain, price);
     let free = (0..chain.size.len()).filter(|&axis| chain.can_tile(axis) && chain.size[axis] > 1);
     let options: Vec<_> = free.map(|axis| (axis, lengths(chain.size[axis], model.units[axis]))).collect();
     let mut tile = chain.size.clone();
@@ -47,7 +48,7 @@ pub fn choose(site: Site, chain: &Chain) -> Vec<i64> {
             (least, tile[*axis]) = if cycles < least { (cycles, length) } else { (least, previous) };
         }
     }
-    tile
+    (tile, least)
 }
 
 /// A ladder of multiples of `unit`, each moved to one that leaves no whole unit over, if there is one near.
@@ -59,7 +60,7 @@ fn lengths(size: i64, unit: i64) -> Vec<i64> {
 }
 
 impl<'a> Model<'a> {
-    fn new(site: Site<'a>, chain: &'a Chain) -> Self {
+    fn new(site: Site<'a>, chain: &'a Chain, price: Price) -> Self {
         let size = &chain.size;
         let regions = [1, 2, i64::MAX].map(|length| {
             let length = |axis: usize| if chain.can_tile(axis) { size[axis].min(length) } else { size[axis] };
@@ -70,19 +71,12 @@ impl<'a> Model<'a> {
             let sizes = |axis: usize| regions.each_ref().map(|all| all[n].size[axis] as f64);
             let sizes: Vec<_> = (0..size.len()).map(sizes).collect();
             let Op::Window(window) = op else { return Stage { cycles: SCATTER, scratch_bytes: 0.0, sizes } };
-            let (block, mut cycles) = blocks::best(site, window, &Scope::default());
-            let mut block = block.size;
-            if let Some(axis) = sliding_axis(window)
-                && let Some(scan) = choose::scan_cycles(site, window, axis).filter(|scan| scan.1 < cycles)
-            {
-                (block[axis], cycles) = (scan.0[axis], scan.1);
-            }
+            let (block, cycles) = price(window);
             for (axis, unit) in units.iter_mut().enumerate() {
-                let period = window.terms.first().map_or(1, |term| term.taps[axis].span.divisor);
                 // An op before a stride has more cells than the tile.
                 let [one, two, _] = sizes[axis];
                 let wanted = (block[axis] as f64 / (two - one).max(1.0)).ceil() as i64;
-                *unit = wanted.max(period).min(size[axis]).max(*unit);
+                *unit = wanted.min(size[axis]).max(*unit);
             }
             let written = window.outputs.iter().map(|output| &site.buffers[output.view.buffer.0 as usize]);
             let scratch = written.filter(|buffer| buffer.role == Role::Scratch).map(|buffer| buffer.dtype.bytes());
@@ -117,14 +111,17 @@ impl<'a> Model<'a> {
             (compute, scratch) = (compute + cells * stage.cycles, scratch + cells * stage.scratch_bytes);
         }
         let past = |cache: usize| 1.0 / (1.0 + (cache as f64 / scratch).powi(2));
-        let misses = PAST_L1 * past(self.machine.l1_bytes) + PAST_L2 * past(self.machine.l2_bytes);
+        let misses = HANDOVER + PAST_L1 * past(self.machine.l1_bytes) + PAST_L2 * past(self.machine.l2_bytes);
         let tasks: f64 = self.size.iter().zip(tile).map(|(&size, &length)| size as f64 / length as f64).product();
         // A tile's part of an argument is in one piece as far out as its innermost cut.
         let cuts = (0..tile.len()).filter(|&axis| tile[axis] < self.size[axis]);
         let inner = cuts.clone().next_back().unwrap_or(0)..tile.len();
         let piece = inner.map(|axis| tile[axis] as f64 * self.shrink[axis]).product::<f64>() * self.element_bytes;
         let task = compute + scratch / 32.0 * misses + self.memory / tasks * PIECE_BYTES / piece + TASK;
-        let copies = 1 << cuts.filter(|&axis| self.size[axis] % tile[axis] > 0).count();
-        task * (tasks + IMBALANCE) * (1.0 + TILE_COPY * f64::from(copies - 1))
+        // A halo sticks out of the first tile and the last, and a ragged last tile has a shape of its own.
+        let has_halo = |axis: usize| self.stages.iter().any(|stage| 2.0 * stage.sizes[axis][0] > stage.sizes[axis][1]);
+        let copies = |axis| if has_halo(axis) { 3.0 } else { 1.0 + f64::from(self.size[axis] % tile[axis] > 0) };
+        task * (tasks + IMBALANCE / (1.0 + THREADED / (task * tasks)))
+            * (1.0 + TILE_COPY * (cuts.map(copies).product::<f64>() - 1.0))
     }
 }

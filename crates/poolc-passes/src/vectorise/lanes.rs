@@ -3,7 +3,7 @@
 use crate::edges::Stretch;
 use crate::scope::Scope;
 use itertools::Itertools;
-use poolc_ir::Window;
+use poolc_ir::{Machine, Window};
 use std::ops::RangeInclusive;
 
 pub struct Lanes {
@@ -11,7 +11,7 @@ pub struct Lanes {
     pub axes: Vec<usize>,
     /// Lanes in each vector.
     pub width: usize,
-    /// For each vector and lane, a cell of the lane axes, numbered in row-major order.
+    /// For each vector and lane, a cell of the lane axes, numbered in row-major order. The last lanes may have none.
     pub vectors: Vec<Vec<usize>>,
     /// The cells of the other axes in row-major order, as offsets from the block's origin. Each has all the vectors.
     pub rows: Vec<Vec<i64>>,
@@ -20,7 +20,7 @@ pub struct Lanes {
 }
 
 impl Lanes {
-    pub fn deal(window: &Window, scope: &Scope, widths: RangeInclusive<usize>) -> Self {
+    pub fn deal(window: &Window, scope: &Scope, machine: &Machine, widths: RangeInclusive<usize>) -> Self {
         let size = &window.region.size;
         let is_fixed = |&axis: &usize| {
             let stretch = |taps| Stretch { taps, origin: window.region.origin[axis].clone(), len: size[axis] };
@@ -30,11 +30,10 @@ impl Lanes {
         let axes: Vec<_> = axes.filter(|&axis| size[axis] > 1).filter(is_fixed).collect();
         let cells = axes.iter().map(|&axis| size[axis] as usize).product::<usize>();
         let width = cells.next_power_of_two().clamp(*widths.start(), *widths.end());
-        // Lanes are never left empty: the last vector, or the upper half of the only one, overlaps what comes before.
-        let run = width.min(1 << cells.ilog2());
-        let dealt = (0..cells.max(width))
-            .step_by(run)
-            .flat_map(|start| (0..run).map(move |lane| start.min(cells - run) + lane));
+        // The last vector overlaps what comes before. So does the upper half of the only one, unless it can be masked.
+        let run = width.min(if machine.masks_accesses() { cells } else { 1 << cells.ilog2() });
+        let lanes = if machine.masks_accesses() { cells } else { cells.max(width) };
+        let dealt = (0..lanes).step_by(run).flat_map(|start| (0..run).map(move |lane| start.min(cells - run) + lane));
         let vectors = dealt.collect_vec().chunks(width).map(<[_]>::to_vec).collect();
 
         let mut coordinates = vec![vec![]; size.len()];

@@ -39,7 +39,7 @@ pub fn run(func: &mut Func, scheduler: &mut Scheduler) -> Result<(), Error> {
             Err(Error::Limit(format!("a schedule may ask for blocks of {MOST_CELLS} cells, and {MOST_VALUES} values")))
         }
         Op::Window(window) => {
-            let lanes = Lanes::deal(&window, scope, 1..=lane_count(&window, &machine));
+            let lanes = Lanes::deal(&window, scope, &machine, 1..=lane_count(&window, &machine));
             let code = Emitter { func, ops: vec![] };
             let combiners = &[false, true].map(|has_data| window.reducer.combine(&window.dtypes(), has_data));
             let mut block =
@@ -66,9 +66,6 @@ pub fn abreast(machine: &Machine) -> usize {
 pub fn widest(formula: &Formula) -> usize {
     formula.nodes.iter().map(|node| node.0.bytes()).max().unwrap_or(1)
 }
-
-/// For a vector whose lanes all have cells.
-const PRESENT: [bool; Type::MAX_BYTES] = [true; Type::MAX_BYTES];
 
 /// A reducer's tuple, as vectors.
 type Tuple = SmallVec<[Value; 2]>;
@@ -105,15 +102,17 @@ impl Block<'_> {
             let tuple = self.or_empty(&reduced[row * lanes.vectors.len() + vector]);
             let base: Vec<_> =
                 window.region.origin.iter().zip(shift).map(|(origin, &by)| origin.clone() + by).collect();
+            let present: SmallVec<[bool; 64]> =
+                (0..lanes.width).map(|lane| lane < lanes.vectors[vector].len()).collect();
             for output in &window.outputs {
                 let shifts = |lane: usize, axis: usize| lanes.coordinate(lanes.vectors[vector][lane], axis);
-                let all = Cells { base: &base, axes: &lanes.axes, present: &PRESENT[..lanes.width], shift: &shifts };
+                let all = Cells { base: &base, axes: &lanes.axes, present: &present, shift: &shifts };
                 let finish = self.specialise(&output.finish, &all);
                 // A finish that widens works on a part of the vector at a time.
                 let width = lanes.width.min(self.machine.vector_bytes / widest(&finish));
                 for (part, cells) in lanes.vectors[vector].chunks(width).enumerate() {
                     let shifts = |lane: usize, axis: usize| lanes.coordinate(cells[lane], axis);
-                    let cells = Cells { present: &PRESENT[..width], shift: &shifts, ..all };
+                    let cells = Cells { present: &present[part * width..][..width], shift: &shifts, ..all };
                     let mut params: SmallVec<[Value; 4]> =
                         tuple.iter().map(|&value| self.part(value, part, width)).collect();
                     params.extend(window.extras.iter().map(|view| self.load(view, &cells)));

@@ -5,7 +5,7 @@
 
 use super::formula::Cells;
 use super::taps::{Run, resolve, unroll_factors};
-use super::{Block, PRESENT, Tuple};
+use super::{Block, Tuple};
 use crate::edges::Stretch;
 use itertools::Itertools;
 use poolc_ir::{Affine, Carry, Edge, Expr, Interval, Loop, Op, Reducer, Term, Type};
@@ -102,8 +102,8 @@ impl Block<'_> {
         // An index that the map makes up names a real cell; one that it loads may stand for no data.
         let has_data = walk.term.map.nodes.iter().any(|node| matches!(node.1, Expr::Position(_)));
         let tap = |cells: &Vec<usize>| {
-            let present: SmallVec<[bool; 64]> =
-                cells.iter().map(|&cell| lanes.axes.iter().all(|&axis| has_tap(cell, axis))).collect();
+            let present = cells.iter().map(|&cell| lanes.axes.iter().all(|&axis| has_tap(cell, axis)));
+            let present: SmallVec<[bool; 64]> = present.pad_using(lanes.width, |_| false).collect();
             let shift = |lane: usize, axis| run(cells[lane], axis).map_or(0, |run| run.first);
             let cells = Cells { base: &walk.at, axes: &lanes.axes, present: &present, shift: &shift };
             present.contains(&true).then(|| {
@@ -126,7 +126,10 @@ impl Block<'_> {
             }
             let mut results = self.range(walk, depth, 0, start..end, &mut FxHashMap::default());
             for (result, cells) in results.iter_mut().zip(lanes.vectors.iter().cycle()) {
-                let keep = || cells.iter().map(|&cell| has_tap[lanes.coordinate(cell, axis) as usize]);
+                let keep = || {
+                    let keep = cells.iter().map(|&cell| has_tap[lanes.coordinate(cell, axis) as usize]);
+                    keep.pad_using(lanes.width, |_| true)
+                };
                 if let Some(Reduced { tuple, has_data }) = result.as_mut().filter(|_| !keep().all(|kept| kept)) {
                     let empty = self.or_empty(&None);
                     tuple
@@ -286,7 +289,8 @@ impl Block<'_> {
     }
 
     pub(super) fn combine(&mut self, earlier: &Results, later: &Results) -> Results {
-        let cells = Cells { base: &[], axes: &[], present: &PRESENT[..self.lanes.width], shift: &|_, _| 0 };
+        let cells =
+            Cells { base: &[], axes: &[], present: &[true; Type::MAX_BYTES][..self.lanes.width], shift: &|_, _| 0 };
         let combine = |pair: (&Option<Reduced>, &Option<Reduced>)| match pair {
             (Some(a), Some(b)) => {
                 let params: SmallVec<[_; 4]> = a.tuple.iter().chain(&b.tuple).copied().collect();

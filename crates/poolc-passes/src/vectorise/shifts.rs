@@ -98,7 +98,7 @@ impl Block<'_> {
         let mut source = Window { terms: vec![term.clone()], ..self.window.clone() };
         (source.region.origin[axis], source.region.size[axis]) = (base + low, high + 1 - low);
         source.terms[0].taps[axis] = Taps { span: Span::SAME, edge: Edge::Inside };
-        let source_lanes = Lanes::deal(&source, &self.scope, lanes.width..=lanes.width);
+        let source_lanes = Lanes::deal(&source, &self.scope, &self.machine, lanes.width..=lanes.width);
         let code = Emitter { func: self.code.func, ops: std::mem::take(&mut self.code.ops) };
         // A loop over taps would carry every vector at once, so each vector gets the whole budget.
         let (scope, unroll) = (self.scope.clone(), self.unroll * source_lanes.vectors.len() as i64);
@@ -124,7 +124,10 @@ impl Block<'_> {
             let (line, within) = (*cell as i64 / (size * inner), *cell as i64 % (size * inner));
             line * (period / span.scale) * inner + within
         };
-        let vectors = lanes.vectors.iter().map(|cells| shifter.pick(&windows, cells.iter().map(index))).collect_vec();
+        let indices =
+            |cells: &[usize]| cells.iter().map(index).pad_using(lanes.width, |lane| lane as i64).collect_vec();
+        let vectors =
+            lanes.vectors.iter().map(|cells| shifter.pick(&windows, indices(cells).into_iter())).collect_vec();
         Some((0..lanes.rows.len()).flat_map(|row| vectors.iter().map(move |rows| rows[row].clone())).collect())
     }
 }
