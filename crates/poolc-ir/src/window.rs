@@ -197,6 +197,11 @@ impl Span {
         (target.clone() * self.scale + self.end).floor_div(self.divisor)
     }
 
+    /// No target has fewer taps than this, before any are clipped.
+    pub fn fewest_taps(&self) -> i64 {
+        if self.divisor == 1 { self.most_taps() } else { (self.end - self.start).div_euclid(self.divisor).max(0) }
+    }
+
     /// No target has more taps than this.
     pub fn most_taps(&self) -> i64 {
         (self.end - self.start + self.divisor * self.step - 1).div_euclid(self.divisor * self.step).max(0)

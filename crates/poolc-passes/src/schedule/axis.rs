@@ -95,10 +95,18 @@ impl Axis {
             (true, true) => (border as f64 / blocks as f64).min(1.0),
             (true, false) => 1.0,
         };
-        let inputs = (shared - lost.max(0.0)) * (1.0 - moving) + (taps + MOVING_TAPS) * rows * moving;
+        // Off the border, only a last tap is in doubt.
+        let looping = if border > 0 { MOVING_TAPS } else { MOVING_TAPS / 8.0 };
+        let inputs = (shared - lost.max(0.0)) * (1.0 - moving) + (taps + looping) * rows * moving;
         // Windows that overlap reduce what they share once, a window's worth of rows at a time.
         let combines = (rows * (taps - 1.0)).min(inputs + rows * (2.0 - 3.0 / taps) - 2.0).max(0.0);
-        let copies = if is_moving { 3.0 } else { pieces as f64 };
+        let copies = if !is_moving {
+            pieces as f64
+        } else if border > 0 {
+            3.0
+        } else {
+            1.0
+        };
         Cut { length, inputs, outputs: rows, combines, copies, is_moving }
     }
 

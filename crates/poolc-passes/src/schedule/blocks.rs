@@ -66,7 +66,8 @@ pub fn best(site: Site, window: &Window, scope: &Scope) -> (Block, f64) {
             }
         }
         // Lanes across an outer axis need gathers, which pay only if the inner axes cannot be vectorised well.
-        if inner > 1 && (inner < 4 * model.width || best.1.is_infinite()) {
+        let is_uneven = model.axes[axis + 1..].iter().any(|axis| axis.span.divisor > 1 && axis.taps > 4 * model.width);
+        if inner > 1 && (inner < 4 * model.width || is_uneven || best.1.is_infinite()) {
             model.improve(&model.lanes(axis..axis + 1, 1, None), &mut best);
         }
         inner = model.axes[axis].size.saturating_mul(inner);
@@ -236,10 +237,9 @@ impl<'a> Model<'a> {
                 continue;
             }
             let rows_outside: f64 = cuts[..n].iter().map(|cut| cut.outputs).product();
-            let is_periodic = cut.is_moving && axis.span.divisor > 1;
             if unrolled.is_some() {
                 entries *= if axis.taps > 1 { cut.inputs } else { 1.0 };
-            } else if axis.taps > 1 && (loads * cut.inputs * rows_outside > budget || is_periodic) {
+            } else if axis.taps > 1 && loads * cut.inputs * rows_outside > budget {
                 // Its loop carries every result, and its code is that of a few taps.
                 unrolled = Some((loads * rows_outside * (2.0 * cut.outputs)).max(24.0));
                 live = live.max(loaded * rows * rows_outside * cut.outputs.min(2.0));

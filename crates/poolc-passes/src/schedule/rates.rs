@@ -27,6 +27,8 @@ pub const MOVING_TAPS: f64 = 12.0;
 pub const TAP_LOOP: f64 = 30.0;
 /// For each vector of a scan: three steps that each load two and store one.
 pub const SCAN: f64 = 7.5;
+/// The share of time that an op loses in a tile half as long as the block that it would like.
+pub const CRAMPED: f64 = 0.12;
 pub const TASK: f64 = 120.0;
 /// The share of one task that the other threads spend waiting for the last.
 pub const IMBALANCE: f64 = 0.8;

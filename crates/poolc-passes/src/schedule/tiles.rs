@@ -38,7 +38,9 @@ pub type Price<'a> = &'a dyn Fn(&Window) -> (Vec<i64>, f64);
 pub fn best(site: Site, chain: &Chain, price: Price) -> (Vec<i64>, f64) {
     let model = Model::new(site, chain, price);
     let free = (0..chain.size.len()).filter(|&axis| chain.can_tile(axis) && chain.size[axis] > 1);
-    let options: Vec<_> = free.map(|axis| (axis, lengths(chain.size[axis], model.units[axis]))).collect();
+    let line = (Machine::LINE_BYTES as f64 / model.element_bytes) as i64;
+    let least = |axis: usize| if axis + 1 == chain.size.len() { line } else { 1 };
+    let options: Vec<_> = free.map(|axis| (axis, lengths(chain.size[axis], model.units[axis], least(axis)))).collect();
     let mut tile = chain.size.clone();
     let mut least = model.cycles(&tile);
     for (axis, lengths) in options.iter().cycle().take(2 * options.len()) {
@@ -52,11 +54,13 @@ pub fn best(site: Site, chain: &Chain, price: Price) -> (Vec<i64>, f64) {
 }
 
 /// A ladder of multiples of `unit`, each moved to one that leaves no whole unit over, if there is one near.
-fn lengths(size: i64, unit: i64) -> Vec<i64> {
+/// Below them come parts of a unit, down to `least`.
+fn lengths(size: i64, unit: i64, least: i64) -> Vec<i64> {
     let count = size / unit;
     let ladder = std::iter::successors(Some(1i64), |units| Some(units + units / 2 + 1)).take_while(|&n| n < count);
     let even = |units: i64| (units..=units + units.min(64) / 2).find(|units| count % units == 0).unwrap_or(units);
-    ladder.map(|units| even(units) * unit).filter(|&length| length + unit <= size).chain([size]).collect()
+    let parts = [4, 2].map(|parts| ((unit - 1) / parts / least + 1) * least).into_iter().filter(|&part| part < unit);
+    parts.chain(ladder.map(|units| even(units) * unit).filter(|&length| length + unit <= size)).chain([size]).collect()
 }
 
 impl<'a> Model<'a> {
@@ -110,6 +114,8 @@ impl<'a> Model<'a> {
             let cells: f64 = cells.product();
             (compute, scratch) = (compute + cells * stage.cycles, scratch + cells * stage.scratch_bytes);
         }
+        let cramped = self.units.iter().zip(tile).map(|(&unit, &length)| (unit as f64 / length as f64 - 1.0).max(0.0));
+        compute *= 1.0 + CRAMPED * cramped.sum::<f64>();
         let past = |cache: usize| 1.0 / (1.0 + (cache as f64 / scratch).powi(2));
         let misses = HANDOVER + PAST_L1 * past(self.machine.l1_bytes) + PAST_L2 * past(self.machine.l2_bytes);
         let tasks: f64 = self.size.iter().zip(tile).map(|(&size, &length)| size as f64 / length as f64).product();

@@ -180,7 +180,8 @@ impl Block<'_> {
         rows.concat()
     }
 
-    /// An axis whose taps are only known at run time: each row gets a loop, or folds its coordinate.
+    /// An axis whose taps are only known at run time: each row gets a loop, or folds its coordinate. The taps
+    /// that every window has come before the loop, like those of any other axis.
     fn moving_axis(&mut self, walk: &mut Walk, depth: usize) -> Results {
         let (axis, region) = (walk.order[depth], &self.window.region);
         let taps = &walk.term.taps[axis];
@@ -196,10 +197,15 @@ impl Block<'_> {
                 Edge::Clip(cells) => taps.span.most_taps().min(cells.end.saturating_sub(cells.start)),
                 Edge::Inside => taps.span.most_taps(),
             };
-            rows.extend(self.roll(taps.numbers(&cell), most, &mut |block, number| {
+            let certain = if taps.edge == Edge::Inside { taps.span.fewest_taps() } else { 0 };
+            walk.at[axis] = first.clone();
+            let earlier = self.range(walk, depth, 0, 0..certain, &mut FxHashMap::default());
+            let numbers = taps.numbers(&cell);
+            let later = self.roll(numbers.start + certain..numbers.end, most - certain, &mut |block, number| {
                 walk.at[axis] = first.clone() + &(number * taps.span.step);
                 block.reduce_from(walk, depth + 1)
-            }));
+            });
+            rows.extend(self.combine(&earlier, &later));
         }
         rows
     }
