@@ -39,7 +39,10 @@ pub fn split(func: &mut Func, window: &Window, stages: &[Vec<usize>]) -> Result<
     let axes = reduced_axes(window);
     let named = stages.iter().rev().flat_map(|stage| stage.iter().copied().sorted());
     let named: Vec<_> = if window.reducer.is_commutative() { named.sorted().collect() } else { named.collect() };
-    if named != axes || stages.iter().skip(1).any(Vec::is_empty) {
+    if stages.iter().skip(1).any(Vec::is_empty) {
+        return Err(Error::Declined(format!("only the first of the stages {stages:?} may be empty")));
+    }
+    if named != axes || stages.is_empty() {
         let order = if window.reducer.is_commutative() { "" } else { ", inner ones first" };
         return Err(Error::Declined(format!("stages {stages:?} must name each of the axes {axes:?} once{order}")));
     }

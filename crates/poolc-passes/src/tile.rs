@@ -162,9 +162,14 @@ impl Chain {
             };
             match op {
                 Op::Window(window) => {
-                    let sources = window.terms.iter_mut().flat_map(|term| &mut term.sources);
+                    for source in window.terms.iter_mut().flat_map(|term| &mut term.sources) {
+                        // A broadcast stays one.
+                        let old = source.strides.clone();
+                        narrow(source);
+                        source.strides.iter_mut().zip(old).filter(|(_, old)| *old == 0).for_each(|(new, _)| *new = 0);
+                    }
                     let outputs = window.outputs.iter_mut().map(|output| &mut output.view);
-                    sources.chain(&mut window.extras).chain(outputs).for_each(narrow);
+                    window.extras.iter_mut().chain(outputs).for_each(narrow);
                     window.region = region;
                 }
                 Op::Scatter(scatter) => {
