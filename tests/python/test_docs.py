@@ -6,13 +6,16 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 import poolc
 
 
-def test_the_manuals_examples():
-    text = (Path(__file__).parents[2] / "docs/python.md").read_text()
+@pytest.mark.parametrize("page", ["README.md", "docs/python.md"])
+def test_the_manuals_examples(page):
+    text = (Path(__file__).parents[2] / page).read_text()
     examples = "\n".join(re.findall(r"```pycon\n(.*?)```", text, re.DOTALL))
-    results = doctest.DocTestRunner().run(doctest.DocTestParser().get_doctest(examples, {}, "python.md", None, 0))
+    results = doctest.DocTestRunner().run(doctest.DocTestParser().get_doctest(examples, {}, page, None, 0))
     assert results.attempted > 0
     assert results.failed == 0
 

@@ -50,3 +50,8 @@ pub use {half, ndarray, poolc_interp as interp, poolc_ir as ir, poolc_passes as 
 #[cfg(doctest)]
 #[doc = include_str!("../../../docs/rust.md")]
 struct Guide;
+
+/// So does the README's.
+#[cfg(doctest)]
+#[doc = include_str!("../../../README.md")]
+struct Readme;
