@@ -5,7 +5,8 @@
 //!                            y = reduce t over 1x5
 //! ```
 //!
-//! A first stage without axes only maps each cell, once, where overlapping windows would each do so again.
+//! A first stage without axes only maps each cell, once, where overlapping windows would each do so again. A last
+//! one only finishes and stores, and can have its lanes on another axis.
 //!
 //! A reducer that is not commutative keeps its order only if inner axes go first; other orders are declined.
 
@@ -17,8 +18,9 @@ use poolc_ir::{Edge, Expr, Func, Op, Region, Span, Term, Window};
 
 pub fn run(func: &mut Func, scheduler: &mut Scheduler) -> Result<(), Error> {
     rewrite_windows(func, |func, _, window| {
-        let steps = reduced_axes(&window).len() + usize::from(has_map(&window));
-        let chain = match is_whole(&window.region) && steps > 1 {
+        let axes = reduced_axes(&window).len();
+        let has_steps = axes > 1 || (axes == 1 && (has_map(&window) || is_transposed(&window)));
+        let chain = match is_whole(&window.region) && has_steps {
             true => {
                 let stages = scheduler.stages(func, &window);
                 split(func, &window, &stages)?
@@ -30,8 +32,15 @@ pub fn run(func: &mut Func, scheduler: &mut Scheduler) -> Result<(), Error> {
 }
 
 /// Whether an op does more to a tap than load it.
-pub fn has_map(window: &Window) -> bool {
+fn has_map(window: &Window) -> bool {
     window.terms.iter().any(|term| term.map.nodes.iter().any(|node| !matches!(node.1, Expr::Param(_))))
+}
+
+/// Whether an op's output is adjacent along some other axis than its last, which its source is.
+pub fn is_transposed(window: &Window) -> bool {
+    let Some(output) = window.outputs.first() else { return false };
+    let mut long_axes = output.view.strides.iter().zip(&window.region.size).filter(|(_, size)| **size > 1);
+    long_axes.next_back().is_some_and(|(stride, _)| stride.abs() > 1) && long_axes.any(|(stride, _)| *stride == 1)
 }
 
 /// The chain whose `n`th op reduces the axes `stages[n]`.
@@ -39,9 +48,6 @@ pub fn split(func: &mut Func, window: &Window, stages: &[Vec<usize>]) -> Result<
     let axes = reduced_axes(window);
     let named = stages.iter().rev().flat_map(|stage| stage.iter().copied().sorted());
     let named: Vec<_> = if window.reducer.is_commutative() { named.sorted().collect() } else { named.collect() };
-    if stages.iter().skip(1).any(Vec::is_empty) {
-        return Err(Error::Declined(format!("only the first of the stages {stages:?} may be empty")));
-    }
     if named != axes || stages.is_empty() {
         let order = if window.reducer.is_commutative() { "" } else { ", inner ones first" };
         return Err(Error::Declined(format!("stages {stages:?} must name each of the axes {axes:?} once{order}")));

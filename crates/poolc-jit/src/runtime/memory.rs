@@ -2,6 +2,7 @@
 
 use crate::tasks::LINE_BYTES;
 use crate::{Error, Result};
+use memmap2::MmapMut;
 use region::Protection;
 use std::cell::{Cell, RefCell};
 use std::mem::ManuallyDrop;
@@ -40,11 +41,17 @@ impl Scratch {
         let count = bytes.div_ceil(LINE_BYTES);
         let keeps = matches!(self, Self::Reused) && (1..=MOST_KEPT_BYTES).contains(&bytes);
         let mut lines = if keeps { KEPT.try_with(Cell::take).unwrap_or_default() } else { Vec::new() };
-        let mut guarded;
+        let (mut guarded, mut mapped);
         let start = if let Self::Guarded(side) = self {
             guarded = Guarded::new(count * LINE_BYTES, side)?;
             guarded.fill(JUNK);
             guarded.as_mut_ptr()
+        } else if bytes > MOST_KEPT_BYTES {
+            // Fresh pages are zeros already, and large ones fault far less often.
+            mapped = MmapMut::map_anon(bytes).map_err(|_| Error::Memory { what: "scratch", bytes })?;
+            #[cfg(target_os = "linux")]
+            let _ = mapped.advise(memmap2::Advice::HugePage);
+            mapped.as_mut_ptr()
         } else {
             if lines.len() < count {
                 lines = Vec::new();

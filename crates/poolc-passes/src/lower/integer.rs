@@ -86,6 +86,15 @@ fn negate_where<'f>(mask: Scalar<'f>, value: Scalar<'f>) -> Scalar<'f> {
     (value ^ mask) - mask
 }
 
+/// The quotient and the remainder of whole numbers from 0 up to 2^52. No vector unit divides integers.
+fn divide_as_floats<'f>(dividend: Scalar<'f>, divisor: Scalar<'f>) -> (Scalar<'f>, Scalar<'f>) {
+    // Such a number is the fraction of a float in which one unit is 1.
+    let base = 2f64.powi(52);
+    let [dividend, divisor] = [dividend, divisor].map(|whole| (whole | base.to_bits() as i64).cast(F64) - base);
+    let quotient = (dividend / divisor).unary(Unary::Trunc);
+    [quotient, dividend - quotient * divisor].map(|float| (float + base).cast(I64) ^ base.to_bits() as i64).into()
+}
+
 /// The last step of a mean. Its results may be wider than `dtype`, and are right once they wrap to it.
 struct Mean {
     dtype: DType,
@@ -196,15 +205,21 @@ impl Mean {
             (divisor, is_negative) = (divisor.like(-constant), is_negative ^ -1);
         }
 
-        let leading = high / divisor;
-        let (mut quotient, mut rest) = (leading, high - leading * divisor);
+        // No dividend has more bits than a limb times the taps or the divisor.
+        let fits_floats = self.taps.max(self.count.most) <= 2f64.powi(51 - LIMB_BITS as i32);
+        let divide = |dividend: Scalar<'f>| match fits_floats {
+            true => divide_as_floats(dividend, divisor),
+            false => (dividend / divisor, dividend - dividend / divisor * divisor),
+        };
+        let (leading, mut rest) = divide(high);
+        let mut quotient = leading;
         if let Some([_, low]) = low {
             let width = (61 - (self.count.most as u64).ilog2()).min(LIMB_BITS);
             let width = 1 << width.ilog2();
             for shift in (0..LIMB_BITS).step_by(width as usize).rev() {
                 let part = (rest << width) | ((low >> shift) & ((1i64 << width) - 1));
-                let digit = part / divisor;
-                (quotient, rest) = ((quotient << width) | digit, part - digit * divisor);
+                let (digit, remainder) = divide(part);
+                (quotient, rest) = ((quotient << width) | digit, remainder);
             }
         }
         if !self.truncate {

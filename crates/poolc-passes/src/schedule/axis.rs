@@ -130,7 +130,11 @@ impl Axis {
         let mut lengths: SmallVec<[i64; 8]> = lengths.collect();
         lengths.extend((self.size <= SHORT_AXIS && (overlaps || self.size <= 4 || period > 1)).then_some(self.size));
         lengths.extend((period > 1 || lengths.is_empty()).then_some(1));
-        lengths.into_iter().map(|length| self.cut(length, PEEL.rows)).collect()
+        lengths.into_iter().map(|length| self.row_cut(length)).collect()
+    }
+
+    pub fn row_cut(&self, length: i64) -> Cut {
+        self.cut(length, PEEL.rows)
     }
 
     /// For the first lane axis: lengths that fill these numbers of vectors, given `inner` lanes for each cell.

@@ -2,21 +2,16 @@
 
 use super::axis::{Axis, Cut, Cuts};
 use super::lanes::{Vector, offsets};
-use super::memory::{Site, overlap};
+use super::memory::{PAGE_BYTES, Rows, Site, overlap};
 use super::rates::*;
 use super::{Block, UNROLL};
 use crate::scope::Scope;
 use crate::vectorise::{
     MOST_CELLS, MOST_SOURCE_VECTORS, abreast, lane_count, overlaps, shifted_axis, widest, with_counts,
 };
-use poolc_ir::pool::gcd;
 use poolc_ir::{Binary, Expr, Formula, Machine, Span, Term, Unary, View, Window};
 use smallvec::SmallVec;
 use std::ops::Range;
-
-/// L1 caches have at least this many ways, each of a page.
-const WAYS: f64 = 8.0;
-const WAY_BYTES: i64 = 4096;
 
 /// One choice of lane axes.
 struct Lanes {
@@ -24,6 +19,8 @@ struct Lanes {
     /// The cells of all its axes but the first, which are never cut.
     inner: i64,
     shifted: Option<usize>,
+    /// An axis whose rows lie side by side in the source, and how many of them share the loads of a transposition.
+    across: Option<(usize, i64)>,
     /// Cycles to load a vector, to shuffle it into place, and to store one.
     load: f64,
     shuffle: f64,
@@ -67,7 +64,8 @@ pub fn best(site: Site, window: &Window, scope: &Scope) -> (Block, f64) {
         }
         // Lanes across an outer axis need gathers, which pay only if the inner axes cannot be vectorised well.
         let is_uneven = model.axes[axis + 1..].iter().any(|axis| axis.span.divisor > 1 && axis.taps > 4 * model.width);
-        if inner > 1 && (inner < 4 * model.width || is_uneven || best.1.is_infinite()) {
+        let is_stored_along = model.axes[axis].target_stride == 1;
+        if inner > 1 && (inner < 4 * model.width || is_uneven || is_stored_along || best.1.is_infinite()) {
             model.improve(&model.lanes(axis..axis + 1, 1, None), &mut best);
         }
         inner = model.axes[axis].size.saturating_mul(inner);
@@ -161,6 +159,10 @@ impl<'a> Model<'a> {
         let target_strides = (0..sources.len()).filter(|&n| moves(n)).map(|n| self.axes[n].target_stride);
         let adjacent = sources.iter().filter(|axis| axis.source_stride == 1 && axis.span.step == 1);
         let adjacent = adjacent.map(|axis| axis.taps).max().unwrap_or(1);
+        let group = self.vector(self.bytes[0]).group();
+        let is_across = |axis: &Axis| axis.source_stride == 1 && axis.span == Span::SAME && axis.size >= group;
+        let across = (range.end..sources.len()).find(|&n| is_across(&sources[n])).map(|n| (n, group));
+        let adjacent = adjacent.max(across.map_or(1, |across| across.1));
         let load = self.vector(self.bytes[0]).load(&source, source_strides.map(|axis| axis.1.source_stride), adjacent);
         let tensors = self.window.terms.first().map_or(0, |term| term.sources.len()) as f64;
         Lanes {
@@ -170,6 +172,7 @@ impl<'a> Model<'a> {
             axes: range,
             inner,
             shifted,
+            across,
         }
     }
 
@@ -181,7 +184,10 @@ impl<'a> Model<'a> {
         let options = |(n, axis): (usize, &Axis)| match lanes.axes.contains(&n) {
             true if n == lanes.axes.start => axis.lane_cuts(self.width, lanes.inner, vectors),
             true => Cuts::from_slice(&[axis.lane_cut(axis.size)]),
-            false => axis.row_cuts(Some(n) == nearest_row),
+            false => match lanes.across {
+                Some((across, rows)) if across == n => Cuts::from_slice(&[axis.row_cut(rows)]),
+                _ => axis.row_cuts(Some(n) == nearest_row),
+            },
         };
         let options: SmallVec<[_; 6]> = self.axes.iter().enumerate().map(options).collect();
         if options.iter().any(|cuts| cuts.is_empty()) {
@@ -270,39 +276,32 @@ impl<'a> Model<'a> {
 
     /// How many pages of the source a block advances through at once.
     fn streams(&self, cuts: &[Cut]) -> f64 {
-        let rows = |(cut, axis): (&Cut, &Axis)| {
-            let rows = cut.length as f64 * (axis.span.scale as f64).min(axis.taps as f64);
-            (rows * (axis.source_stride as f64 * self.bytes[0] as f64 / WAY_BYTES as f64).abs().min(1.0)).max(1.0)
-        };
-        cuts.iter().zip(&self.axes).map(rows).product()
+        let is_apart = |axis: &Axis| axis.source_stride.saturating_abs().saturating_mul(self.bytes[0]) >= PAGE_BYTES;
+        let apart = cuts.iter().zip(&self.axes).filter(|(_, axis)| is_apart(axis));
+        apart.map(|(cut, axis)| cut.length as f64 * axis.span.scale.min(axis.taps) as f64).product()
     }
 
-    /// The cycles that a block waits for L1, if each of its rows reads and writes so many vectors.
+    /// The cycles that a block waits for its arguments, if each of its rows reads and writes so many vectors.
     fn misses(&self, lanes: &Lanes, cuts: &[Cut], [loaded, stored]: [f64; 2]) -> f64 {
-        let (mut streams, mut fetched, mut aliased) = (1.0, loaded, [1.0; 2]);
+        let [mut reads, mut writes] = [loaded, stored].map(|vectors| Rows::new(vectors * self.width as f64));
+        let mut fetched = loaded;
         for (n, (cut, axis)) in cuts.iter().zip(&self.axes).enumerate() {
-            let strides = [(axis.source_stride, self.bytes[0]), (axis.target_stride, self.bytes[2])];
-            let strides = strides.map(|(stride, bytes)| stride.saturating_abs().saturating_mul(bytes));
-            if lanes.axes.contains(&n) && strides[0] < self.machine.vector_bytes as i64 {
-                continue;
-            }
-            // The block before on this axis has read what the two share, and it may still be there.
-            let is_resident = streams * cut.inputs * strides[0] as f64 <= self.machine.l1_bytes as f64 / 2.0;
-            let fresh = cut.outputs * axis.span.scale as f64 / axis.span.divisor as f64;
-            fetched *= if is_resident { fresh.min(cut.inputs) } else { cut.inputs };
-            streams *=
-                if strides[0] as f64 <= 2.0 * loaded * self.machine.vector_bytes as f64 { 1.0 } else { cut.inputs };
-            for ((aliased, rows), stride) in aliased.iter_mut().zip([cut.inputs, cut.outputs]).zip(strides) {
-                *aliased *= (rows * gcd(stride, WAY_BYTES) as f64 / WAY_BYTES as f64).max(1.0);
+            let stride = axis.source_stride.saturating_abs().saturating_mul(self.bytes[0]);
+            if !lanes.axes.contains(&n) {
+                // The block before on this axis has read what the two share, and it may still be there.
+                let is_resident = reads.count * cut.inputs * stride as f64 <= self.machine.l1_bytes as f64 / 2.0;
+                let fresh = cut.outputs * axis.span.scale as f64 / axis.span.divisor as f64;
+                fetched *= if is_resident { fresh.min(cut.inputs) } else { cut.inputs };
+                reads.repeat(cut.inputs, axis.source_stride, self.bytes[0]);
+                writes.repeat(cut.outputs, axis.target_stride, self.bytes[2]);
+            } else if n + 1 == lanes.axes.end || self.cells(n + 1..lanes.axes.end) == 1 {
+                reads.split(cut.length as f64, axis.source_stride, self.bytes[0]);
+                writes.split(cut.length as f64, axis.target_stride, self.bytes[2]);
+            } else if stride >= self.machine.vector_bytes as i64 {
+                fetched *= cut.inputs;
+                reads.repeat(cut.inputs, axis.source_stride, self.bytes[0]);
             }
         }
-        let lines = |vectors: f64| (vectors * self.machine.vector_bytes as f64 / Machine::LINE_BYTES as f64).max(1.0);
-        let evicted = |aliased: f64| (1.0 - WAYS / aliased).max(0.0);
-        let rows: f64 = cuts.iter().map(|cut| cut.outputs).product();
-        // The rows of scratch are padded so that they do not conflict.
-        let [reads, writes] = [0, 1].map(|side| if self.lines[side] > 0.0 { evicted(aliased[side]) } else { 0.0 });
-        let conflicts = reads * streams * lines(loaded) + writes * rows * lines(stored);
-        let lost = [streams, rows].map(|streams| (streams - STREAMS).max(0.0) * STREAM);
-        (fetched * FETCH + lost[0]) * self.lines[0] + lost[1] * self.lines[1] + conflicts * CONFLICT
+        (fetched * FETCH + reads.lost(self.bytes[0])) * self.lines[0] + writes.lost(self.bytes[2]) * self.lines[1]
     }
 }

@@ -61,6 +61,9 @@ pub fn stages(site: Site, window: &Window) -> Vec<Vec<usize>> {
     if blocks::work(&window.terms[0].map) > LOAD + STORE {
         options.extend(options.clone().into_iter().take(2).map(|stages| [vec![vec![]], stages].concat()));
     }
+    if separate::is_transposed(window) {
+        options.extend(options.clone().into_iter().take(2).map(|stages| [stages, vec![vec![]]].concat()));
+    }
     if options.len() == 1 {
         return options.remove(0);
     }

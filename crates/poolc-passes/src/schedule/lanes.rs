@@ -32,7 +32,7 @@ pub fn offsets(axes: &[Axis], count: i64, offset: impl Fn(&Axis, i64) -> i64) ->
 }
 
 impl Vector<'_> {
-    fn group(self) -> i64 {
+    pub fn group(self) -> i64 {
         self.width.min(Type::GROUP_BYTES as i64 / self.bytes)
     }
 

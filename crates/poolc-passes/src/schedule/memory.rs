@@ -2,12 +2,17 @@
 
 use super::rates::*;
 use crate::vectorise::distinct_taps;
+use poolc_ir::pool::gcd;
 use poolc_ir::{Buffer, Func, Machine, Role, View, Window};
 
 /// Arguments of more bytes than this are taken to be beyond a core's share of the last cache.
 const LAST_CACHE_BYTES: f64 = (12 << 20) as f64;
 /// So many streams are as many as help.
 const ENOUGH_STREAMS: f64 = 4.0;
+
+/// L1 caches have at least this many ways, each of a page.
+const WAYS: f64 = 8.0;
+pub const PAGE_BYTES: i64 = 4096;
 
 /// What a choice is made for: a machine, and the buffers of a function.
 #[derive(Clone, Copy)]
@@ -55,6 +60,45 @@ impl Site<'_> {
         });
         let own = window.outputs.iter().map(|output| &output.view).chain(&window.extras);
         (read + window.region.cells() as f64 * self.argument_bytes(own)).min(self.traffic())
+    }
+}
+
+/// The separate rows of a tensor that one register block touches.
+pub struct Rows {
+    pub count: f64,
+    /// In each.
+    cells: f64,
+    /// The bytes from any row to any other are a multiple of this, modulo a page.
+    grain: i64,
+}
+
+impl Rows {
+    pub fn new(cells: f64) -> Self {
+        Self { count: 1.0, cells, grain: PAGE_BYTES }
+    }
+
+    /// Each row becomes `times` of them, `stride` elements apart. Rows that nearly touch count as one.
+    pub fn repeat(&mut self, times: f64, stride: i64, bytes: i64) {
+        if times > 1.0 && (stride as f64).abs() > (2.0 * self.cells).max(Machine::LINE_BYTES as f64 / bytes as f64) {
+            self.count *= times;
+            self.grain = gcd(self.grain, stride.saturating_abs().saturating_mul(bytes));
+        }
+    }
+
+    /// The lanes of a row are `stride` elements apart, which makes `times` rows of it if that is beyond a line.
+    pub fn split(&mut self, times: f64, stride: i64, bytes: i64) {
+        if stride.saturating_abs().saturating_mul(bytes) > Machine::LINE_BYTES as i64 {
+            self.cells = 1.0;
+            self.repeat(times, stride, bytes);
+        }
+    }
+
+    /// The time that it loses to the prefetcher and to crowded sets of L1, in cache lines.
+    pub fn lost(&self, bytes: i64) -> f64 {
+        let sets = (PAGE_BYTES / self.grain.max(Machine::LINE_BYTES as i64)) as f64;
+        let evicted = (self.count - WAYS * sets).max(0.0);
+        let lines = (self.cells * bytes as f64 / Machine::LINE_BYTES as f64).max(1.0);
+        (self.count - STREAMS).max(0.0) * STREAM + evicted * lines * CONFLICT
     }
 }
 

@@ -23,6 +23,7 @@ pub fn stages(rng: &mut Rng, window: &Window) -> Vec<Vec<usize>> {
     while !axes.is_empty() {
         stages.push(axes.split_off(rng.usize(..axes.len())));
     }
+    stages.extend((rng.u8(..6) == 0).then(Vec::new));
     stages
 }
 

@@ -20,15 +20,15 @@ pub const IRREGULAR: f64 = 2.5;
 pub const SPILL: f64 = 0.46;
 
 // Loops.
-pub const BLOCK: f64 = 0.5;
+pub const BLOCK: f64 = 0.3;
 /// For a cell that learns its taps at run time, as so many more taps.
 pub const MOVING_TAPS: f64 = 12.0;
 /// To enter and leave a loop over taps.
-pub const TAP_LOOP: f64 = 30.0;
+pub const TAP_LOOP: f64 = 40.0;
 /// For each vector of a scan: three steps that each load two and store one.
-pub const SCAN: f64 = 7.5;
+pub const SCAN: f64 = 11.0;
 /// The share of time that an op loses in a tile half as long as the block that it would like.
-pub const CRAMPED: f64 = 0.12;
+pub const CRAMPED: f64 = 0.18;
 pub const TASK: f64 = 120.0;
 /// The share of one task that the other threads spend waiting for the last.
 pub const IMBALANCE: f64 = 0.8;
@@ -47,9 +47,9 @@ pub const NEAR_LINE: f64 = 1.4;
 pub const FAR_LINE: f64 = 2.8;
 /// On top of that, for each line beyond the caches. Streams that are read together share it.
 pub const DISTANT_LINE: f64 = 3.0;
-/// The next two are shares of the time of an argument's line.
+/// The next three are shares of the time of an argument's line.
 /// For each vector that a block reads and that its neighbours have not left in L1.
-pub const FETCH: f64 = 0.09;
+pub const FETCH: f64 = 0.06;
 /// The prefetcher follows this many rows at once. Each further one costs `STREAM` for each block.
 pub const STREAMS: f64 = 8.0;
 pub const STREAM: f64 = 0.18;
@@ -58,7 +58,7 @@ pub const CONFLICT: f64 = 1.5;
 /// To put 32 bytes in scratch, on top of their store and their load.
 pub const HANDOVER: f64 = 0.8;
 /// For each 32 bytes of scratch that is well past the size of L1, and of L2.
-pub const PAST_L1: f64 = 4.0;
+pub const PAST_L1: f64 = 2.8;
 pub const PAST_L2: f64 = 2.0;
 /// For each separate piece of an argument in a tile, as so many bytes that are fetched in vain.
 pub const PIECE_BYTES: f64 = 190.0;

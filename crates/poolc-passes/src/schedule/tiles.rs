@@ -4,6 +4,7 @@
 use super::memory::Site;
 use super::rates::*;
 use crate::tile::Chain;
+use itertools::Itertools;
 use poolc_ir::{Machine, Op, Region, Role, Window};
 
 /// Cycles for each cell of a scatter.
@@ -26,6 +27,8 @@ struct Model<'a> {
     units: Vec<i64>,
     /// On each axis, how many cells of the larger argument there are for one of the output.
     shrink: Vec<f64>,
+    /// The axes of the output, from the innermost in memory.
+    target_order: Vec<usize>,
     element_bytes: f64,
     /// The cycles to stream the arguments once.
     memory: f64,
@@ -94,7 +97,10 @@ impl<'a> Model<'a> {
             let cells = spans.map(|span| if size[axis] == 1 { span.most_taps() } else { span.scale / span.divisor });
             cells.map(|cells| cells.max(1) as f64).product()
         };
+        let target = windows().next_back().and_then(|window| window.outputs.first());
+        let stride = |&axis: &usize| target.map(|output| output.view.strides[axis].unsigned_abs());
         Self {
+            target_order: (0..size.len()).rev().sorted_by_key(stride).collect(),
             shrink: (0..size.len()).map(shrink).collect(),
             element_bytes: site.buffers.first().map_or(1, |buffer| buffer.dtype.bytes()) as f64,
             memory: site.traffic() * site.rate(1.0),
@@ -121,8 +127,13 @@ impl<'a> Model<'a> {
         let tasks: f64 = self.size.iter().zip(tile).map(|(&size, &length)| size as f64 / length as f64).product();
         // A tile's part of an argument is in one piece as far out as its innermost cut.
         let cuts = (0..tile.len()).filter(|&axis| tile[axis] < self.size[axis]);
-        let inner = cuts.clone().next_back().unwrap_or(0)..tile.len();
-        let piece = inner.map(|axis| tile[axis] as f64 * self.shrink[axis]).product::<f64>() * self.element_bytes;
+        let piece = |inner_first: &mut dyn Iterator<Item = usize>, shrink: &dyn Fn(usize) -> f64| {
+            let whole = inner_first.take_while_inclusive(|&axis| tile[axis] == self.size[axis]);
+            whole.map(|axis| tile[axis] as f64 * shrink(axis)).product::<f64>() * self.element_bytes
+        };
+        let source = piece(&mut (0..tile.len()).rev(), &|axis| self.shrink[axis]);
+        let target = piece(&mut self.target_order.iter().copied(), &|_| 1.0) * self.shrink.iter().product::<f64>();
+        let piece = source.min(target);
         let task = compute + scratch / 32.0 * misses + self.memory / tasks * PIECE_BYTES / piece + TASK;
         // A halo sticks out of the first tile and the last, and a ragged last tile has a shape of its own.
         let has_halo = |axis: usize| self.stages.iter().any(|stage| 2.0 * stage.sizes[axis][0] > stage.sizes[axis][1]);
