@@ -1,8 +1,8 @@
 //! `pool` becomes a flat chain of `window` and `scatter` ops over whole tensors.
 //!
 //! No other pass sees a pool op, so this one owns the numerics: accumulator types, rounding, NaNs and empty windows.
-//! It chooses nothing about speed except the cheapest formula that is still right. It declines only past a limit, or
-//! when an op that is for floats has another type.
+//! It chooses nothing about speed except the cheapest formula that is still right. It declines only past a limit,
+//! when an op that is for floats has another type, or when the op is not alone.
 
 mod axes;
 mod border;
@@ -52,16 +52,19 @@ fn argument(func: &mut Func, operand: &Operand, strides: &[i64]) -> View {
     View { buffer: func.add_buffer(buffer), offset: offset.into(), strides: strides.to_vec() }
 }
 
-/// Replaces each pool op of the function's body. After an error the function is as it was.
+/// Replaces the pool op of the function's body, if it has one. After an error the function is as it was.
 pub fn run(func: &mut Func) -> Result<(), Error> {
+    let op = match func.body.as_slice() {
+        [Op::Pool(op)] => op,
+        // Lowering picks a rank, which all the windows of a function must share.
+        ops if ops.iter().any(|op| matches!(op, Op::Pool(_))) => {
+            return Err(Error::Declined("a pool op must be its function's only op".into()));
+        }
+        _ => return Ok(()),
+    };
     let mut lowered = Func { body: vec![], ..func.clone() };
     let mut chain = Chain { func: &mut lowered, ops: vec![] };
-    for op in &func.body {
-        match op {
-            Op::Pool(op) => lower(&mut chain, op)?,
-            other => chain.ops.push(other.clone()),
-        }
-    }
+    lower(&mut chain, op)?;
     *func = Func { body: chain.ops, ..lowered };
     Ok(())
 }

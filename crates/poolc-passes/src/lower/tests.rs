@@ -288,3 +288,10 @@ fn limits_are_named() {
         assert!(matches!(&outcome, Err(Error::Limit(message)) if message.contains(limit)), "{outcome:?}");
     }
 }
+
+#[test]
+fn a_pool_op_among_others_is_declined() {
+    let mut func = dense(&plain(F32, Reduce::Sum, &[slide(4, 2, 2, 0)]), Direction::Forward);
+    func.body.push(func.body[0].clone());
+    assert!(matches!(run(&mut func), Err(Error::Declined(reason)) if reason.contains("only op")));
+}
