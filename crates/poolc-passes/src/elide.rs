@@ -14,7 +14,7 @@ use crate::schedule::Peel;
 use crate::scope::Scope;
 use crate::{Error, Scheduler};
 use itertools::Itertools;
-use poolc_ir::{Edge, Expr, Formula, Func, Interval, Loop, Op, Taps, Var, When, Window};
+use poolc_ir::{Edge, Expr, Formula, Func, Interval, Loop, Op, Region, Taps, Var, When, Window};
 
 /// Pieces multiply from axis to axis. Past this many copies of one op, borders keep their tests.
 const MOST_COPIES: usize = 256;
@@ -97,12 +97,15 @@ impl Elider {
     fn find_cuts(&self, scope: &mut Scope, op: &mut Op, var: Var, copies: usize, cuts: &mut Vec<i64>) {
         scope.within(op, |scope, body| body.iter_mut().for_each(|op| self.find_cuts(scope, op, var, copies, cuts)));
         let Op::Window(window) = op else { return };
-        for (axis, stretch) in stretches(window) {
+        let tapped = stretches(window).map(|stretch| (stretch, self.peel.rows));
+        // A count that is learnt at run time costs a row very little, so only the interior is worth a copy.
+        let counted = counted_stretches(window).into_iter().map(|stretch| (stretch, self.peel.rows.min(3)));
+        for ((axis, stretch), rows) in tapped.chain(counted) {
             let mut moves = false;
             stretch.origin.for_each_var(&mut |used| moves |= used == var);
             if moves {
                 let has_lanes = window.lanes.as_ref().is_some_and(|lanes| lanes.axes.contains(&axis));
-                let most = if has_lanes && window.region.size[axis] > 1 { self.peel.lanes } else { self.peel.rows };
+                let most = if has_lanes && window.region.size[axis] > 1 { self.peel.lanes } else { rows };
                 cuts.extend(cuts_for(&stretch, scope, var, most.min(copies)));
             }
         }
@@ -127,8 +130,17 @@ fn narrowed(nest: &Loop, (start, end): (i64, i64)) -> Op {
     )
 }
 
-/// Everything in a block that depends on where it stands, by axis: its taps, and the taps that its formulas count.
-fn stretches(window: &Window) -> Vec<(usize, Stretch<'_>)> {
+fn at_targets<'a>(region: &Region, (axis, taps): (usize, &'a Taps)) -> (usize, Stretch<'a>) {
+    (axis, Stretch { taps, origin: region.origin[axis].clone(), len: region.size[axis] })
+}
+
+/// Where a block stands against its taps, by axis.
+fn stretches(window: &Window) -> impl Iterator<Item = (usize, Stretch<'_>)> {
+    window.terms.iter().flat_map(|term| term.taps.iter().enumerate()).map(|taps| at_targets(&window.region, taps))
+}
+
+/// The same for the taps that its formulas count.
+fn counted_stretches(window: &Window) -> Vec<(usize, Stretch<'_>)> {
     fn counts(formula: &Formula) -> impl Iterator<Item = (usize, &Taps)> {
         formula
             .nodes
@@ -136,12 +148,9 @@ fn stretches(window: &Window) -> Vec<(usize, Stretch<'_>)> {
             .filter_map(|node| if let Expr::Count(axis, taps) = &node.1 { Some((*axis, &**taps)) } else { None })
     }
     let region = &window.region;
-    let at_targets =
-        |(axis, taps)| (axis, Stretch { taps, origin: Clone::clone(&region.origin[axis]), len: region.size[axis] });
     let mut all: Vec<(usize, Stretch)> =
-        window.outputs.iter().flat_map(|output| counts(&output.finish)).map(at_targets).collect();
+        window.outputs.iter().flat_map(|output| counts(&output.finish)).map(|taps| at_targets(region, taps)).collect();
     for term in &window.terms {
-        all.extend(term.taps.iter().enumerate().map(at_targets));
         all.extend(counts(&term.map).map(|(axis, taps)| {
             let span = term.taps[axis].span;
             let len = span.limit(&(region.size[axis] - 1).into()).constant - span.first(&0.into()).constant;

@@ -63,14 +63,17 @@ fn scan(func: &mut Func, window: &Window, axis: usize, block: Region) -> Vec<Op>
         taps[axis].span = Span::slide(1, 1, 1, -by);
         taps
     };
-    let [before, after] = [(); 2].map(|()| Partial::allocate(func, window.dtypes(), &block));
+    let before = Partial::allocate(func, window.dtypes(), &block);
+    // Each row of `after` is used at once, so all of them lie in one place.
+    let mut after = Partial::allocate(func, window.dtypes(), &row(0.into()));
+    after.views.iter_mut().for_each(|view| view.strides[axis] = 0);
     let output = |at: Affine, terms| Op::from(Window { region: row(at), terms, ..window.clone() });
     let (down, up) = (func.add_var(), func.add_var());
     let last = first.clone() + (length - 1);
 
     let shared = before.writer(window, row(last.clone()), vec![source(start, end - start - (length - 1))]);
     let grow_before = before.writer(window, row(-Affine::from(down)), vec![source(start, 1), before.term(shifted(1))]);
-    let grow_after = after.writer(window, row(up.into()), vec![after.term(shifted(-1)), source(end - 1, 1)]);
+    let grow_after = after.writer(window, row(up.into()), vec![after.term(shifted(0)), source(end - 1, 1)]);
     let forwards = vec![grow_after.into(), output(up.into(), vec![before.term(shifted(0)), after.term(shifted(0))])];
     vec![
         shared.into(),

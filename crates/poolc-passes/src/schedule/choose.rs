@@ -13,6 +13,9 @@ use crate::{factor, separate};
 use poolc_ir::pool::gcd;
 use poolc_ir::{Op, Role, Window};
 
+/// A tile gains little from rows longer than this.
+const LONG_ROW_BYTES: i64 = 1024;
+
 fn cheapest<T>(options: impl Iterator<Item = (T, f64)>) -> Option<(T, f64)> {
     options.min_by(|a, b| a.1.total_cmp(&b.1))
 }
@@ -88,10 +91,16 @@ pub fn factors(site: Site, window: &Window, axis: usize) -> Vec<Factor> {
 }
 
 fn best_factors(site: Site, window: &Window, axis: usize) -> Option<(Vec<Factor>, f64)> {
+    // A tile must be several windows long, so if each cell is a row of vectors, its scratch is past L1.
+    let (size, span) = (&window.region.size, window.terms[0].taps[axis].span);
+    let widest_component = (site.machine.vector_bytes / lane_count(window, site.machine)) as i64;
+    let row_bytes = (size[axis + 1..].iter().product::<i64>() * widest_component).min(LONG_ROW_BYTES);
+    let held = (4 * (span.end - span.start)).min(size[axis]).saturating_mul(row_bytes);
+    let each = HANDOVER + if held > site.machine.l1_bytes as i64 { 2.0 * PAST_L1 } else { 0.0 };
     let price = |factors: Vec<Factor>| {
         let chain = factor::split(&mut site.trial(), window, axis, &factors).ok()?;
         let scratch: f64 = chain[..chain.len() - 1].iter().map(|window| vectors(site, window)).sum();
-        let handover = scratch * site.machine.vector_bytes as f64 / 32.0 * HANDOVER;
+        let handover = scratch * site.machine.vector_bytes as f64 / 32.0 * each;
         Some((factors, chain.iter().map(|window| direct(site, window)).sum::<f64>() + handover))
     };
     cheapest(factorings(site, window, axis).into_iter().filter_map(price))
@@ -149,7 +158,7 @@ fn scan_cycles(site: Site, window: &Window, axis: usize) -> Option<(Vec<i64>, f6
     let even = |size: i64, most: i64| (size - 1) / ((size - 1) / most.max(1) + 1) + 1;
     let mut block = vec![1; size.len()];
     block[axis] = even(size[axis], taps.min(longest_block(window)));
-    // A strip's two scans should stay in L1, but each row must be long enough to hide the wait for the one before.
+    // A strip's scan should stay in L1, but each row must be long enough to hide the wait for the one before.
     let tuple_bytes: usize = window.empty.iter().map(|component| component.0.bytes()).sum();
     let mut left = ((site.machine.l1_bytes / 2 / tuple_bytes) as i64 / block[axis]).max(8 * lanes);
     for inner in (axis + 1..size.len()).rev() {

@@ -26,7 +26,7 @@ pub const MOVING_TAPS: f64 = 12.0;
 /// To enter and leave a loop over taps.
 pub const TAP_LOOP: f64 = 40.0;
 /// For each vector of a scan: three steps that each load two and store one.
-pub const SCAN: f64 = 11.0;
+pub const SCAN: f64 = 7.5;
 /// The share of time that an op loses in a tile half as long as the block that it would like.
 pub const CRAMPED: f64 = 0.18;
 pub const TASK: f64 = 120.0;
