@@ -18,6 +18,8 @@ use poolc_ir::{Edge, Expr, Formula, Func, Interval, Loop, Op, Region, Taps, Var,
 
 /// Pieces multiply from axis to axis. Past this many copies of one op, borders keep their tests.
 const MOST_COPIES: usize = 256;
+/// The pieces of an axis that is only cut at its interior.
+pub const AROUND_INTERIOR: usize = 3;
 
 pub fn run(func: &mut Func, scheduler: &mut Scheduler) -> Result<(), Error> {
     let elider = Elider { peel: scheduler.peel() };
@@ -99,7 +101,8 @@ impl Elider {
         let Op::Window(window) = op else { return };
         let tapped = stretches(window).map(|stretch| (stretch, self.peel.rows));
         // A count that is learnt at run time costs a row very little, so only the interior is worth a copy.
-        let counted = counted_stretches(window).into_iter().map(|stretch| (stretch, self.peel.rows.min(3)));
+        let counted =
+            counted_stretches(window).into_iter().map(|stretch| (stretch, self.peel.rows.min(AROUND_INTERIOR)));
         for ((axis, stretch), rows) in tapped.chain(counted) {
             let mut moves = false;
             stretch.origin.for_each_var(&mut |used| moves |= used == var);

@@ -5,8 +5,9 @@ use itertools::Itertools;
 use poolc_ir::{Expr, Machine, Type, Value};
 use smallvec::SmallVec;
 
-/// For each lane of a result: the number of a vector and a place in it, or nothing if the lane is unspecified.
-pub type Picks = [Option<(usize, usize)>];
+/// For a lane of a result: the number of a vector and a place in it, or nothing if the lane is unspecified.
+type Pick = Option<(usize, usize)>;
+type Picks = [Pick];
 
 /// Picks that may name any lane. Where the machine has no such shuffle, whole groups move first and lanes then move
 /// within them, so results that need the same groups share the first step.
@@ -48,9 +49,7 @@ pub fn within_groups(code: &mut Emitter, vectors: Vec<Value>, picks: &Picks) -> 
 }
 
 /// The vectors that these picks name, in order of first use, and the picks with their numbers in that list.
-pub fn renumber<T: Copy + PartialEq>(
-    picks: impl Iterator<Item = Option<(T, usize)>>,
-) -> (SmallVec<[T; 4]>, Vec<Option<(usize, usize)>>) {
+pub fn renumber<T: PartialEq>(picks: impl Iterator<Item = Option<(T, usize)>>) -> (SmallVec<[T; 4]>, Vec<Pick>) {
     let mut used = SmallVec::new();
     let picks = picks.map(|pick| pick.map(|(vector, place)| (number(&mut used, vector), place))).collect();
     (used, picks)
@@ -66,7 +65,7 @@ fn number<T: PartialEq>(list: &mut SmallVec<[T; 4]>, item: T) -> usize {
 
 /// The `phase` for which the lanes are every `count`th cell, from `phase` on, of their groups laid end to end.
 fn regular_phase(picks: &Picks, group: usize, count: usize) -> Option<usize> {
-    let phase = |(lane, pick): (usize, &Option<(usize, usize)>)| {
+    let phase = |(lane, pick): (usize, &Pick)| {
         pick.map(|(vector, place)| (vector * group + place).wrapping_sub(lane % group * count))
     };
     let phase = picks.iter().enumerate().filter_map(phase).all_equal_value().ok()?;
@@ -104,7 +103,7 @@ fn transpose(code: &mut Emitter, ty: Type, mut vectors: Vec<Value>, mut phase: u
 pub fn merge(code: &mut Emitter, vectors: &[Value], picks: &Picks, reach: usize) -> Value {
     let (ty, last) = (code.func.type_of(vectors[0]), vectors.len() - 1);
     (last.min(1)..=last).fold(vectors[0], |merged, newest| {
-        let pick = |(lane, pick): (usize, &Option<(usize, usize)>)| {
+        let pick = |(lane, pick): (usize, &Pick)| {
             let (vector, place) = (*pick)?;
             let from = (lane & !(reach - 1)) + place;
             match vector {

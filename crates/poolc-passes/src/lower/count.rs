@@ -64,14 +64,18 @@ impl Count {
         self.fixed == 0.0 || self.varying.iter().any(|factor| factor.may_be_zero)
     }
 
+    /// Outer axes come first, so that the partial products are invariant in the inner loops.
     pub fn value<'f>(&self, f: &'f Builder, dtype: DType) -> Scalar<'f> {
-        product(f, dtype, self.fixed, self.varying.iter().map(|factor| factor.count(f, dtype)))
+        let fixed = f.number(dtype, self.fixed);
+        self.varying.iter().fold(fixed, |product, factor| factor.count(f, dtype).scaled(product))
     }
 
-    /// `scale / count`, and NaN for a constant 0. Each axis has its own division, which leaves the inner loops.
+    /// `scale / count`, and NaN for a constant 0. One division rounds least, and mostly folds or leaves the loops.
     pub fn reciprocal<'f>(&self, f: &'f Builder, dtype: DType, scale: f64) -> Scalar<'f> {
-        let fixed = if self.fixed == 0.0 { f64::NAN } else { scale / self.fixed };
-        product(f, dtype, fixed, self.varying.iter().map(|factor| f.number(dtype, 1.0) / factor.count(f, dtype)))
+        match self.constant() {
+            Some(count) => f.number(dtype, if count == 0.0 { f64::NAN } else { scale / count }),
+            None => f.number(dtype, scale) / self.value(f, dtype),
+        }
     }
 
     /// `value`, or `empty` where the count is 0.
@@ -90,10 +94,4 @@ impl Factor {
     fn count<'f>(&self, f: &'f Builder, dtype: DType) -> Scalar<'f> {
         f.node(dtype, Expr::Count(self.axis, Box::new(self.taps.clone())))
     }
-}
-
-/// Outer axes come first, so that the partial products are invariant in the inner loops.
-fn product<'f>(f: &'f Builder, dtype: DType, fixed: f64, factors: impl Iterator<Item = Scalar<'f>>) -> Scalar<'f> {
-    let first = (fixed != 1.0).then(|| f.number(dtype, fixed));
-    first.into_iter().chain(factors).reduce(|product, factor| product * factor).unwrap_or_else(|| f.number(dtype, 1.0))
 }

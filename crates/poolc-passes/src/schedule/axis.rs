@@ -1,11 +1,13 @@
 //! One axis of a window op as the cost model sees it, and the ways to cut it into register blocks.
 
 use super::{PEEL, rates::MOVING_TAPS};
+use crate::elide::AROUND_INTERIOR;
 use crate::scope::Scope;
 use crate::vectorise::{distinct_taps, overlaps};
 use poolc_ir::pool::gcd;
-use poolc_ir::{Edge, Span, Window};
+use poolc_ir::{Edge, Expr, Span, Taps, Window};
 use smallvec::SmallVec;
+use std::ops::Range;
 
 /// An axis up to this long may be unrolled whole, which fixes the place of every cell on it.
 const SHORT_AXIS: i64 = 32;
@@ -20,6 +22,8 @@ pub struct Axis {
     pub taps: i64,
     /// How many cells lose taps, at each end.
     border: [i64; 2],
+    /// The same, for the taps that the finishes count.
+    counted_border: [i64; 2],
     pub source_stride: i64,
     pub target_stride: i64,
 }
@@ -39,28 +43,45 @@ pub struct Cut {
 
 pub type Cuts = SmallVec<[Cut; 8]>;
 
+/// The coordinates that have data.
+fn data(taps: &Taps) -> Range<i128> {
+    match &taps.edge {
+        Edge::Clip(cells) => cells.start.into()..cells.end.into(),
+        Edge::Fold(_, extent) => 0..(*extent).into(),
+        Edge::Inside => i64::MIN.into()..i64::MAX.into(),
+    }
+}
+
+/// How many of these cells lose taps, at each end.
+fn border(taps: &Taps, cells: &Range<i128>) -> [i64; 2] {
+    let (Span { scale, start, end, divisor, .. }, data) = (taps.span, data(taps));
+    let [scale, start, end, divisor] = [scale, start, end, divisor].map(i128::from);
+    let low = (data.start * divisor - start + scale - 1).div_euclid(scale) - cells.start;
+    let high = cells.end - 1 - ((data.end + 1) * divisor - end - 1).div_euclid(scale);
+    // Cells that lose all their taps are alike, unless the border folds.
+    let most = if matches!(taps.edge, Edge::Fold(..)) { i64::MAX.into() } else { (end - start) / scale + 1 };
+    [low, high].map(|cells| cells.clamp(0, most) as i64)
+}
+
 impl Axis {
     pub fn new(window: &Window, scope: &Scope, axis: usize) -> Self {
         let (size, origin) = (window.region.size[axis], scope.interval(&window.region.origin[axis]));
         let term = window.terms.first();
-        let span = term.map_or(Span::SAME, |term| term.taps[axis].span);
-        let cells = match term.map(|term| &term.taps[axis].edge) {
-            Some(Edge::Clip(cells)) => i128::from(cells.start)..i128::from(cells.end),
-            Some(Edge::Fold(_, extent)) => 0..i128::from(*extent),
-            _ => i64::MIN.into()..i64::MAX.into(),
-        };
-        let [scale, start, end, divisor] = [span.scale, span.start, span.end, span.divisor].map(i128::from);
-        let low = (cells.start * divisor - start + scale - 1).div_euclid(scale) - origin.min;
-        let high = origin.max + i128::from(size) - 1 - ((cells.end + 1) * divisor - end - 1).div_euclid(scale);
-        // Cells that lose all their taps are alike, unless the border folds.
-        let is_fold = term.is_some_and(|term| matches!(term.taps[axis].edge, Edge::Fold(..)));
-        let most = if is_fold { i64::MAX.into() } else { (end - start) / scale + 1 };
+        let taps = term.map_or(&Taps { span: Span::SAME, edge: Edge::Inside }, |term| &term.taps[axis]);
+        let cells = origin.min..origin.max + i128::from(size);
+        let finishes = window.outputs.iter().flat_map(|output| &output.finish.nodes);
+        let mut counted = finishes.filter_map(|node| match &node.1 {
+            Expr::Count(of, taps) if *of == axis => Some(border(taps, &cells)),
+            _ => None,
+        });
+        let data = data(taps);
         Self {
             size,
-            extent: (origin.max - origin.min + i128::from(size)).min(i64::MAX.into()) as i64,
-            span,
-            taps: i128::from(span.most_taps()).min(cells.end - cells.start).max(1) as i64,
-            border: [low, high].map(|cells| cells.clamp(0, most) as i64),
+            extent: (cells.end - cells.start).min(i64::MAX.into()) as i64,
+            span: taps.span,
+            taps: i128::from(taps.span.most_taps()).min(data.end - data.start).max(1) as i64,
+            border: border(taps, &cells),
+            counted_border: counted.next().unwrap_or_default(),
             source_stride: term.and_then(|term| term.sources.first()).map_or(0, |view| view.strides[axis]),
             target_stride: window.outputs.first().map_or(0, |output| output.view.strides[axis]),
         }
@@ -77,10 +98,11 @@ impl Axis {
         (self.reach(length) - border.saturating_mul(self.span.scale)).max(self.taps)
     }
 
-    /// `most_pieces` is how far the axis may be peeled.
-    fn cut(&self, length: i64, most_pieces: usize) -> Cut {
+    /// The axis may be peeled into `most_pieces` for its taps, and into `most_counted` for its counts.
+    fn cut(&self, length: i64, most_pieces: usize, most_counted: usize) -> Cut {
         let blocks = (self.extent - 1) / length + 1;
-        let border: i64 = self.border.iter().map(|cells| (cells.min(&self.extent) + length - 1) / length).sum();
+        let on_border = |ends: [i64; 2]| ends.iter().map(|&end| (end.min(self.extent) + length - 1) / length).sum();
+        let border: i64 = on_border(self.border);
         let ragged = i64::from(self.size % length > 0 && self.border[1] == 0);
         let is_aligned = length.saturating_mul(self.span.scale) % self.span.divisor == 0;
         let pieces = if is_aligned { blocks.min(border + 1 + ragged) } else { blocks };
@@ -100,20 +122,15 @@ impl Axis {
         let inputs = (shared - lost.max(0.0)) * (1.0 - moving) + (taps + looping) * rows * moving;
         // Windows that overlap reduce what they share once, a window's worth of rows at a time.
         let combines = (rows * (taps - 1.0)).min(inputs + rows * (2.0 - 3.0 / taps) - 2.0).max(0.0);
-        let copies = if !is_moving {
-            pieces as f64
-        } else if border > 0 {
-            3.0
-        } else {
-            1.0
-        };
+        let copies = if is_moving { 1 + 2 * border.min(1) } else { pieces };
+        let copies = copies.max(blocks.min(on_border(self.counted_border) + 1).min(most_counted as i64)) as f64;
         Cut { length, inputs, outputs: rows, combines, copies, is_moving }
     }
 
     /// As a lane axis, each vector takes all the taps.
     pub fn lane_cut(&self, length: i64) -> Cut {
         let taps = self.taps as f64;
-        Cut { inputs: taps, outputs: 1.0, combines: taps - 1.0, ..self.cut(length, PEEL.lanes) }
+        Cut { inputs: taps, outputs: 1.0, combines: taps - 1.0, ..self.cut(length, PEEL.lanes, PEEL.lanes) }
     }
 
     /// For an axis outside the lanes. One without overlap gains from jamming only fewer turns of a loop.
@@ -134,7 +151,7 @@ impl Axis {
     }
 
     pub fn row_cut(&self, length: i64) -> Cut {
-        self.cut(length, PEEL.rows)
+        self.cut(length, PEEL.rows, AROUND_INTERIOR)
     }
 
     /// For the first lane axis: lengths that fill these numbers of vectors, given `inner` lanes for each cell.
