@@ -107,7 +107,8 @@ pub struct Output {
 
 /// For each cell of `region`: reduce the terms' taps in order, then finish and store each output.
 ///
-/// An op never reads a cell that it writes, except the very cell it is computing.
+/// An op never reads a cell that it writes, except the very cell it is computing. Passes may compute a cell
+/// twice, so then the second time must change nothing.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Window {
     pub region: Region,

@@ -64,16 +64,17 @@ fn scan(func: &mut Func, window: &Window, axis: usize, block: Region) -> Vec<Op>
         taps
     };
     let before = Partial::allocate(func, window.dtypes(), &block);
-    // Each row of `after` is used at once, so all of them lie in one place.
-    let mut after = Partial::allocate(func, window.dtypes(), &row(0.into()));
-    after.views.iter_mut().for_each(|view| view.strides[axis] = 0);
+    // Each row of `after` is used at once, so it can grow in place, unless a cell that is computed twice would suffer.
+    let in_place = window.reducer.is_idempotent();
+    let mut after = Partial::allocate(func, window.dtypes(), &if in_place { row(0.into()) } else { block.clone() });
+    after.views.iter_mut().filter(|_| in_place).for_each(|view| view.strides[axis] = 0);
     let output = |at: Affine, terms| Op::from(Window { region: row(at), terms, ..window.clone() });
     let (down, up) = (func.add_var(), func.add_var());
     let last = first.clone() + (length - 1);
 
     let shared = before.writer(window, row(last.clone()), vec![source(start, end - start - (length - 1))]);
     let grow_before = before.writer(window, row(-Affine::from(down)), vec![source(start, 1), before.term(shifted(1))]);
-    let grow_after = after.writer(window, row(up.into()), vec![after.term(shifted(0)), source(end - 1, 1)]);
+    let grow_after = after.writer(window, row(up.into()), vec![after.term(shifted(-1)), source(end - 1, 1)]);
     let forwards = vec![grow_after.into(), output(up.into(), vec![before.term(shifted(0)), after.term(shifted(0))])];
     vec![
         shared.into(),
