@@ -33,3 +33,16 @@ fn a_command_keeps_its_case_quoted() {
     assert!(case.command().contains(r#""target":"'\''; $(x)""#));
     assert!(case.check().is_err());
 }
+
+/// Each lane of these has a count of its own, and all of them must fit in what the verifier keeps in scope.
+#[test]
+fn long_adaptive_gradients_agree() {
+    for (extent, outputs) in [(337, 676), (232, 341), (211, 846)] {
+        let description = format!(r#"{{"op": "avg", "shape": [{extent}], "output_size": [{outputs}]}}"#);
+        let rest =
+            r#""target": "native", "schedule_seed": null, "threads": 1, "values": "plain", "views": [], "seed": 1"#;
+        let case: Case =
+            format!(r#"{{"description": {description}, "direction": "backward", {rest}}}"#).parse().unwrap();
+        assert!(matches!(case.check(), Ok(Outcome::Agreed)), "{case}");
+    }
+}

@@ -133,7 +133,7 @@ impl Cleaner<'_> {
     }
 
     fn copy_loop(&mut self, nest: Loop) -> Loop {
-        let (start, end) = (self.index(&nest.start), self.index(&nest.end));
+        let (start, end) = (self.lone_index(&nest.start), self.lone_index(&nest.end));
         let initials: Vec<_> = nest.carries.iter().map(|carry| self.demand(carry.initial)).collect();
         let floor = if nest.is_task { self.blocks.len() } else { self.blocks[self.depth()].floor };
         self.blocks.push(Block { floor, ..Block::default() });
@@ -167,7 +167,7 @@ impl Cleaner<'_> {
     fn number(&mut self, ty: Type, expr: Expr) -> Value {
         let expr = match expr {
             Expr::Load(access) => Expr::Load(Access { base: self.index(&access.base), ..access }),
-            Expr::Index(index) => Expr::Index(self.index(&index)),
+            Expr::Index(index) => Expr::Index(self.lone_index(&index)),
             other => other.map_operands(|operand| self.renamed[operand.0 as usize]),
         };
         let expr = match fold(ty, expr, |value| (self.func.type_of(value), self.nodes[value.0 as usize].expr.as_ref()))
@@ -256,6 +256,13 @@ impl Cleaner<'_> {
     fn index(&mut self, index: &Affine) -> Affine {
         let index = self.substitute(index);
         self.name(index.varying()) + index.constant
+    }
+
+    /// For a count or a loop's bound, of which a block may have one for each cell. If it is not linear it gets no name,
+    /// since the verifier must keep all that is named in scope.
+    fn lone_index(&mut self, index: &Affine) -> Affine {
+        let is_linear = index.terms().iter().all(|term| matches!(term.0, Atom::Var(_)));
+        if is_linear { self.index(index) } else { self.substitute(index) }
     }
 
     fn name(&mut self, index: Affine) -> Affine {

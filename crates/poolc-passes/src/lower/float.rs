@@ -6,7 +6,7 @@ use super::scalar::{Builder, Scalar, arithmetic_type, single, tuple};
 use super::{border, power, scatter, transpose};
 use crate::Error;
 use poolc_ir::pool::{Border, Divisor, Pool};
-use poolc_ir::{DType, Reducer};
+use poolc_ir::{DType, Formula, Reducer};
 use std::ops::RangeInclusive;
 
 /// A larger power overflows an `f32` on ordinary data, and the root of a smaller one magnifies rounding errors.
@@ -61,15 +61,24 @@ impl<'p> Total<'p> {
         let weighs_x = self.norm.is_some() || self.counts_nans();
         let folds = matches!(self.pool.border, Border::Fold(_));
         let padded = x.filter(|_| weighs_x || folds).map(|x| border::pad(chain, self.pool, x)).transpose()?;
+        let varies = count.constant().is_none();
+        // Along the lanes, the counts of adaptive windows all differ, so they are applied once and not at every tap.
+        let weighs_first = varies && self.pool.axes.last().is_some_and(|axis| axis.span().divisor > 1);
         let weights = match padded.as_ref().filter(|_| weighs_x) {
             Some(x) => self.weights(chain, dy, x)?,
+            None if weighs_first => {
+                let weights = chain.temporary(self.work, dy.shape.clone())?;
+                let finish = single(|f| dy.param(f, 0).to(self.work) * count.reciprocal(f, self.work, self.scale));
+                chain.reduce(Reduction::of_cells(dy, Formula::param(0, dy.dtype)), &[], vec![(&weights, finish)]);
+                weights
+            }
             None => dy.clone(),
         };
 
         // A fold's padding has a gradient, which goes to the cells that it copies. A constant's is never computed.
         let (windows, x) = if folds { (&self.windows, padded.as_ref()) } else { (self.pool, x) };
         let counts_windows = self.norm.is_some() && transpose::misses_cells(windows);
-        let scales_taps = !weighs_x && count.constant().is_none();
+        let scales_taps = !weighs_x && !weighs_first && varies;
         let map = tuple(|f| {
             let weight = weights.param(f, 0).to(self.work);
             let weight = if scales_taps { weight * count.reciprocal(f, self.work, self.scale) } else { weight };
@@ -80,7 +89,7 @@ impl<'p> Total<'p> {
         let target = if folds { chain.temporary(self.work, windows.input_shape())? } else { dx.clone() };
         let finish = single(|f| {
             let mut gradient = f.param(0, self.work);
-            if !weighs_x && !scales_taps {
+            if !weighs_x && !varies {
                 gradient = gradient.scaled(count.reciprocal(f, self.work, self.scale));
             }
             if let Some(x) = x {

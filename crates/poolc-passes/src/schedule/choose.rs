@@ -2,7 +2,7 @@
 
 use super::memory::{Site, overlap};
 use super::rates::*;
-use super::{Block, Factor, blocks, tiles};
+use super::{Block, Factor, blocks, price, tiles};
 use crate::factor::long_axis;
 use crate::partial::reduced_axes;
 use crate::scan::{longest_block, sliding_axis};
@@ -61,7 +61,7 @@ pub fn stages(site: Site, window: &Window) -> Vec<Vec<usize>> {
         options.push(inner_first(apart));
     }
     options.insert(0, vec![axes]);
-    if blocks::work(&window.terms[0].map) > LOAD + STORE {
+    if price::work(&window.terms[0].map) > LOAD + STORE {
         options.extend(options.clone().into_iter().take(2).map(|stages| [vec![vec![]], stages].concat()));
     }
     if separate::is_transposed(window) {
@@ -108,7 +108,7 @@ fn best_factors(site: Site, window: &Window, axis: usize) -> Option<(Vec<Factor>
 
 fn factorings(site: Site, window: &Window, axis: usize) -> Vec<Vec<Factor>> {
     let (span, lanes) = (window.terms[0].taps[axis].span, lane_count(window, site.machine) as i64);
-    let (mut taps, inner) = (span.most_taps(), window.region.size[axis + 1..].iter().product::<i64>());
+    let (taps, inner) = (span.most_taps(), window.region.size[axis + 1..].iter().product::<i64>());
     if window.region.size[axis] == 1 {
         let ways = lanes / gcd(lanes, inner);
         let interleavings = [ways, 4 * ways].map(Factor::Interleave).into_iter().filter(|_| ways > 1);
@@ -116,10 +116,11 @@ fn factorings(site: Site, window: &Window, axis: usize) -> Vec<Vec<Factor>> {
     }
     // A stride takes the first factor, since runs that follow it need not overlap.
     let stride = span.scale / gcd(span.scale, span.step);
-    let first = (stride > 1 && taps > stride).then(|| (Factor::Runs(stride), taps /= stride).0);
+    let first = (stride > 1 && taps > stride).then_some(Factor::Runs(stride));
+    let taps = if first.is_some() { taps / stride } else { taps };
     let mut options = Vec::from_iter(first.map(|first| vec![first]));
     // Runs that end on a whole vector leave a second op whose taps need no shuffles, or few.
-    let whole = lanes / gcd(lanes, inner * span.step);
+    let whole = lanes / gcd(lanes, inner.wrapping_mul(span.step));
     let lengths = [whole, 4 * whole].into_iter().filter(|&length| whole > 1 && taps >= 3 * length && length <= 64);
     options.extend(lengths.map(|length| first.into_iter().chain([Factor::Runs(length)]).collect()));
     // Stages of about five taps balance loads against stores.

@@ -1,7 +1,7 @@
 //! The numbers of the cost model, in cycles unless they say otherwise.
 //!
-//! Units overlap, so these are shares of time that are added up, and not latencies. They were fitted together, to
-//! minimise the time of the chosen schedules over the benchmark's cases and a sweep; one alone means little.
+//! These are shares of time, and not latencies. They were fitted together on an AVX2 machine, to minimise the time of
+//! the chosen schedules over the benchmark's cases and some sweeps, so one alone means little.
 
 // Instructions.
 pub const LOAD: f64 = 0.49;
@@ -47,7 +47,8 @@ pub const NEAR_LINE: f64 = 1.4;
 pub const FAR_LINE: f64 = 2.8;
 /// On top of that, for each line beyond the caches. Streams that are read together share it.
 pub const DISTANT_LINE: f64 = 3.0;
-/// The next three are shares of the time of an argument's line.
+
+// Misses, as multiples of the time of an argument's line.
 /// For each vector that a block reads and that its neighbours have not left in L1.
 pub const FETCH: f64 = 0.06;
 /// The prefetcher follows this many rows at once. Each further one costs `STREAM` for each block.
@@ -55,6 +56,8 @@ pub const STREAMS: f64 = 8.0;
 pub const STREAM: f64 = 0.18;
 /// For each line that a block uses beyond the ways of its set in L1.
 pub const CONFLICT: f64 = 1.5;
+
+// Tiles.
 /// To put 32 bytes in scratch, on top of their store and their load.
 pub const HANDOVER: f64 = 0.8;
 /// For each 32 bytes of scratch that is well past the size of L1, and of L2.
