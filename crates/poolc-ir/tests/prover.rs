@@ -44,10 +44,15 @@ fn nest(levels: &[Level], address: &Affine, first: i64, last: i64) -> Func {
     func
 }
 
+/// The nest with a buffer that lacks the first cell it reads, and with one that lacks the last.
+fn strays(levels: &[Level], address: &Affine) -> Vec<Func> {
+    let Some((first, last)) = enumerate(levels, address, &[]) else { return vec![] };
+    vec![nest(levels, address, first + 1, last + 10_000), nest(levels, address, first - 10_000, last - 1)]
+}
+
 #[track_caller]
 fn assert_sound(levels: &[Level], address: &Affine) {
-    let Some((first, last)) = enumerate(levels, address, &[]) else { return };
-    for func in [nest(levels, address, first + 1, last + 10_000), nest(levels, address, first - 10_000, last - 1)] {
+    for func in strays(levels, address) {
         assert!(verify(&func).is_err(), "accepted:\n{func}");
     }
 }
@@ -140,6 +145,17 @@ proptest! {
     #[test]
     fn no_stray_access_is_accepted((levels, address) in any_nest()) {
         assert_sound(&levels, &address);
+    }
+
+    /// The prover tells 128 nodes apart. Idle loops make the next one look like the outermost loop's.
+    #[test]
+    fn no_stray_access_is_accepted_among_many_variables((levels, address) in any_nest()) {
+        for mut func in strays(&levels, &address) {
+            let idle: Vec<_> = (0..127).map(|_| func.add_var()).collect();
+            let body = func.body[0].body_mut().unwrap();
+            *body = idle.into_iter().fold(std::mem::take(body), |body, var| vec![Op::repeat(var, 0, 1, body)]);
+            prop_assert!(verify(&func).is_err(), "accepted:\n{func}");
+        }
     }
 
     #[test]

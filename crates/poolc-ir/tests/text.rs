@@ -178,6 +178,29 @@ fn stray_accesses_and_bad_loops_are_refused() {
 }
 
 #[test]
+fn accesses_that_cannot_run_or_that_need_a_search_are_accepted() {
+    let load = |index: &str| format!("%v = mem.load %x[{index}] : f32");
+    let many: String =
+        (0..2000).map(|n| format!("loop.for b in a..a + 8 {{ %v{n} = mem.load %x[b - a] : f32 }}")).collect();
+    for body in [
+        format!("loop.when a in 9..12 {{ {} }}", load("9")),
+        format!("loop.for b in a + 1..a + 1 {{ {} }}", load("9")),
+        format!("loop.define b = 2*a {}", load("8*floordiv(b, 4) - 8*floordiv(a, 2)")),
+        format!("loop.for b in a..a + 8 {{ loop.when b in 0..4 {{ {} }} }}", load("2*b - a")),
+        many,
+    ] {
+        parse_and_verify(&function(&format!("loop.for a in 0..8 {{ {body} }}"))).unwrap();
+    }
+}
+
+#[test]
+fn a_search_of_too_many_cases_gives_up() {
+    let maxima: Vec<_> = (1..=60).map(|n| format!("max({n}*a, 8 - a)")).collect();
+    let body = format!("loop.for a in 0..8 {{ %v = mem.load %x[{}] : f32 }}", maxima.join(" + "));
+    assert_refused(&[(&body, "may reach")]);
+}
+
+#[test]
 fn bad_windows_and_pools_are_refused() {
     let window = |head: &str, taps: &str| format!("window.reduce {head} {{ term %x(1) taps [{taps}] output %y(1) }}");
     let finish = |nodes: &str| format!("window.reduce sum [8] : f32 {{ output %y(1) {{ {nodes} window.yield %a }} }}");

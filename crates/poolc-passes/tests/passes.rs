@@ -9,12 +9,17 @@ use std::path::Path;
 const MACHINE: Machine =
     Machine { vector_bytes: 16, vector_registers: 16, converts_f16: false, l1_bytes: 32 << 10, l2_bytes: 512 << 10 };
 
-/// Small whole numbers, whose sums are exact in any order.
-fn outputs(func: &Func) -> Vec<Vec<u8>> {
+/// On whole numbers, whose sums are exact in any order: few enough for ties, and then enough for maxima to differ.
+fn outputs(func: &Func) -> [Vec<Vec<u8>>; 2] {
+    [9, 1000].map(|most| outputs_on(func, most))
+}
+
+fn outputs_on(func: &Func, most: i64) -> Vec<Vec<u8>> {
     let mut rng = fastrand::Rng::with_seed(0);
     let mut contents = |role| -> Vec<Vec<u8>> {
-        let mut element =
-            |dtype: poolc_ir::DType| dtype.encode_int(rng.i64(-9..9)).to_le_bytes().into_iter().take(dtype.bytes());
+        let mut element = |dtype: poolc_ir::DType| {
+            dtype.encode_int(rng.i64(-most..most)).to_le_bytes().into_iter().take(dtype.bytes())
+        };
         let buffers = func.buffers.iter().filter(|buffer| buffer.role == role);
         buffers.map(|buffer| (0..buffer.len).flat_map(|_| element(buffer.dtype)).collect()).collect()
     };
@@ -48,5 +53,28 @@ fn passes_print_what_is_pinned_and_keep_the_answer() {
         let printed =
             transform(&std::fs::read_to_string(&path).unwrap()).unwrap_or_else(|error| format!("error: {error}\n"));
         expect_test::expect_file![path.with_extension("out")].assert_eq(&printed);
+    }
+}
+
+/// The window algorithms branch on how taps, stride and vector width divide each other, which the fuzzer's shapes
+/// cover thinly.
+#[test]
+fn shifts_and_runs_keep_the_answer_for_any_row() {
+    let rng = &mut fastrand::Rng::with_seed(1);
+    for _ in 0..1000 {
+        let (taps, scale, step) = (rng.i64(4..32), rng.i64(1..5), rng.i64(1..3));
+        let (extent, before, len) = (rng.i64(1..60), rng.i64(0..taps * step), rng.i64(1..14));
+        let (start, end) = (-before, (taps - 1) * step + 1 - before);
+        let reducer = if rng.bool() { "sum" } else { "max" };
+        let func = format!(
+            "func @row(%x: in f32[{extent}], %y: out f32[{len}]) {{ window.reduce {reducer} [{len}] : f32 {{
+               term %x(1) taps [{start}..{end} scale {scale} step {step} clip 0..{extent}] output %y(1) }} }}"
+        );
+        for (passes, schedule) in [
+            ("jam,vectorise", format!(r#"{{"blocks": [{{"size": [{len}], "lanes": [0, 1], "shifted": true}}]}}"#)),
+            ("factor", format!(r#"{{"factors": [[{{"runs": {}}}]]}}"#, rng.i64(2..taps))),
+        ] {
+            transform(&format!("// run: {passes}\n// schedule: {schedule}\n{func}")).unwrap();
+        }
     }
 }

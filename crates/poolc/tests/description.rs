@@ -122,6 +122,11 @@ fn limits_are_named_and_sharp() {
             json!({"pad": "same", "kernel": step, "dilation": step}),
             "limit of 2^40",
         ),
+        (
+            json!({"pad": "same", "stride": 1, "kernel": 3, "dilation": step}),
+            json!({"pad": "same", "stride": 1, "kernel": 4, "dilation": (2 * step + 1) / 3}),
+            "limit of 2^40",
+        ),
     ] {
         changed(within).pool().unwrap();
         let error = changed(past).pool().unwrap_err();

@@ -239,6 +239,35 @@ fn powers_are_accurate_over_the_whole_range() {
 }
 
 #[test]
+fn whole_powers_keep_the_sign_however_large() {
+    for p in [3.0, 4.0, 65.0, 66.0] {
+        let norm = Reduce::Lp { p, abs: false, divisor: Divisor::Constant(1.0), scale: 1.0 };
+        let x = [1.01, -1.0, -1.01, 1.0].map(|x| F64.encode_float(x)).into();
+        assert!(check(&dense(&plain(F64, norm, &[slide(4, 2, 2, 0)]), Direction::Forward), &[x]));
+    }
+}
+
+/// A maximum over `axes` whose indices count with `weights`.
+fn indexed(axes: &[Axis], weights: &[i64]) -> Pool {
+    let indices = Some(IndexSpace { weights: weights.into(), empty_is_origin: false });
+    Pool { indices, ..plain(F32, Reduce::Extreme { largest: true, abs: false, empty: F32.lowest() }, axes) }
+}
+
+#[test]
+fn indices_past_32_bits_are_exact() {
+    let func = dense(&indexed(&[slide(4, 2, 2, 0)], &[1 << 30]), Direction::Forward);
+    assert!(check(&func, &[(0..4).map(|n| F32.encode_int(n)).collect()]));
+}
+
+#[test]
+fn an_index_names_only_cells_of_its_own_plane() {
+    let (pooled, plane) = (slide(2, 2, 2, 0), Axis { extent: 2, window: None });
+    let func = dense(&indexed(&[pooled, plane, pooled, plane], &[8, 4, 2, 1]), Direction::Unpool);
+    let is_taken = |&index: &i64| check(&func, &[vec![1; 4], vec![index as u64, 1, 4, 5]]);
+    assert_eq!(Vec::from_iter((-3..20).filter(is_taken)), [-1, 0, 2, 8, 10]);
+}
+
+#[test]
 fn integer_means_round_exactly_at_and_beside_ties() {
     let rng = &mut Rng::with_seed(2);
     for dtype in [U8, I8, U16, I16, I32, I64] {
