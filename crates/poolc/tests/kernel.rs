@@ -261,6 +261,14 @@ fn a_huge_window_over_four_cells_is_no_work() {
 }
 
 #[test]
+fn a_divisor_may_be_past_the_range_of_f32() {
+    let padded = Description::avg().shape([1; 4]).kernel([1i64 << 40; 4]).pad("same").count_pad(true);
+    assert_eq!(padded.compile().unwrap().run_to_vec(&[2f32.powi(100)]), Ok(vec![2f32.powi(-60)]));
+    let tiny = Description::avg().shape([1]).kernel(1).divisor(2f64.powi(-160));
+    assert_eq!(tiny.compile().unwrap().run_to_vec(&[2f32.powi(-100)]), Ok(vec![2f32.powi(60)]));
+}
+
+#[test]
 fn an_output_too_large_to_allocate_is_an_error() {
     let kernel =
         Description::max().shape([1, 1, 1, 1]).layout("NCHW").output_size([1 << 22, 1 << 23]).compile().unwrap();

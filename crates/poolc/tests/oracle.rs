@@ -62,6 +62,16 @@ fn time_follows_the_cells_that_exist() {
 }
 
 #[test]
+fn a_window_may_have_more_cells_than_any_integer() {
+    let run = |description: Description| {
+        let pool = description.shape([1; 4]).kernel([1i64 << 40; 4]).pad("same").dtype("f64").pool().unwrap();
+        poolc::interpret(&pool, Direction::Forward, &[&1f64.to_ne_bytes()])
+    };
+    assert_eq!(run(Description::avg().count_pad(true)).unwrap(), [2f64.powi(-160).to_ne_bytes()]);
+    assert!(run(Description::sum().border("constant").fill(1)).unwrap_err().to_string().contains("border"));
+}
+
+#[test]
 fn integer_averages_are_exact_and_saturate() {
     let mean = |description: Description, x: [i64; 2]| {
         let pool = description.shape([2]).kernel(2).pool().unwrap();

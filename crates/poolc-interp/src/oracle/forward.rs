@@ -114,7 +114,9 @@ pub fn total(pool: &Pool, window: &Window, x: Option<&[u64]>, divisor: Divisor, 
         }
     });
     let divisor = match divisor {
-        Divisor::Padded if pool.border == Border::Ignore => window.padded_cells() as f64 - skipped,
+        Divisor::Padded if pool.border == Border::Ignore => {
+            window.padded_cells().map(|cells| cells as f64).product::<f64>() - skipped
+        }
         Divisor::Summed | Divisor::Padded => summed,
         Divisor::Constant(constant) => constant,
     };
@@ -157,7 +159,8 @@ fn whole_mean(pool: &Pool, window: &Window, x: &[u64], divisor: Divisor, truncat
     let (sum, summed) = whole_total(pool, window, x);
     let divisor = match divisor {
         Divisor::Summed => summed,
-        Divisor::Padded => window.padded_cells(),
+        // Past `i128`, any mean is 0.
+        Divisor::Padded => window.padded_cells().fold(1, i128::saturating_mul),
         Divisor::Constant(constant) => constant as i128,
     };
     let Some(toward_zero) = sum.checked_div(divisor) else { return 0 };

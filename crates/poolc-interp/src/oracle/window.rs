@@ -32,12 +32,19 @@ pub fn cells(shape: &[i64]) -> usize {
 }
 
 /// How many `u64`s of memory a window's taps take. Only with a border that copies cells can they outnumber the data.
+/// A constant border takes none, unless its cells are too many to count.
 pub fn border_words(pool: &Pool) -> i64 {
-    let kernel = |axis: &Axis| match (axis.window, pool.border) {
-        (Some(Geometry::Slide { kernel, outputs: 1.., .. }), Border::Fold(_)) => kernel,
-        _ => 0,
-    };
-    pool.axes.iter().map(kernel).fold(0, i64::saturating_add).saturating_mul(size_of::<Tap>() as i64 / 8)
+    let mut kernels = pool.axes.iter().filter_map(|axis| match axis.window {
+        Some(Geometry::Slide { kernel, outputs: 1.., .. }) => Some(kernel),
+        _ => None,
+    });
+    match pool.border {
+        Border::Ignore => 0,
+        Border::Constant(_) => {
+            kernels.try_fold(1, |cells, n| i128::checked_mul(cells, n.into())).map_or(i64::MAX, |_| 0)
+        }
+        Border::Fold(_) => kernels.fold(0, i64::saturating_add).saturating_mul(size_of::<Tap>() as i64 / 8),
+    }
 }
 
 /// Visits every output cell in row-major order, with its position in that order.
@@ -79,9 +86,10 @@ impl Window<'_> {
         walk(&self.taps, Tap::Cell(self.origin()), &mut visit);
     }
 
-    /// How many of its cells lie in the data or its padding, rather than in the overhang.
-    pub fn padded_cells(&self) -> i128 {
-        self.padded.iter().fold(1, |cells, count| cells.saturating_mul(*count))
+    /// On each axis, how many of its cells lie in the data or its padding, rather than in the overhang.
+    /// Their product may not fit an integer.
+    pub fn padded_cells(&self) -> impl Iterator<Item = i128> {
+        self.padded.iter().copied()
     }
 
     /// The cell of this window's plane whose pooled coordinates are all 0.

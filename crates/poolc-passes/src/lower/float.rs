@@ -11,6 +11,8 @@ use std::ops::RangeInclusive;
 
 /// A larger power overflows an `f32` on ordinary data, and the root of a smaller one magnifies rounding errors.
 const F32_POWERS: RangeInclusive<f64> = 0.5..=4.0;
+/// One of these over another is a normal `f32`.
+const F32_FACTORS: RangeInclusive<f64> = 1e-18..=1e18;
 
 pub struct Total<'p> {
     pool: &'p Pool,
@@ -31,8 +33,12 @@ pub struct Norm {
 
 impl<'p> Total<'p> {
     pub fn new(pool: &'p Pool, divisor: Divisor, scale: f64, norm: Option<Norm>) -> Self {
-        let work = if norm.is_none_or(|norm| F32_POWERS.contains(&norm.p)) { pool.dtype } else { DType::F64 };
-        Self { pool, windows: border::padded(pool), work: arithmetic_type(work), divisor, scale, norm }
+        let windows = border::padded(pool);
+        let factors = [scale.abs(), Count::divisor(&windows, divisor).most];
+        let fits_f32 = norm.is_none_or(|norm| F32_POWERS.contains(&norm.p))
+            && factors.iter().all(|factor| *factor == 0.0 || F32_FACTORS.contains(factor));
+        let work = if fits_f32 { arithmetic_type(pool.dtype) } else { DType::F64 };
+        Self { pool, windows, work, divisor, scale, norm }
     }
 
     pub fn forward(&self, chain: &mut Chain, x: &Tensor, y: &Tensor) -> Result<(), Error> {
