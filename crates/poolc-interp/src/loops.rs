@@ -49,7 +49,7 @@ impl<'a> Interpreter<'a> {
                         cell.map_or(Ok(()), |cell| self.memory.write(access.buffer, cell, self.lanes[slot]))?;
                     }
                 }
-                Op::When(_) => {}
+                Op::When(_) | Op::Prefetch(_) => {}
             }
         }
         Ok(())

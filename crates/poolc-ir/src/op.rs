@@ -55,6 +55,8 @@ pub enum Op {
     Let(Value, Expr),
     /// Writes the runs in order.
     Store(Access, Value),
+    /// A hint that the cache line where each run starts will soon be used. It touches nothing, so it may be out of bounds.
+    Prefetch(Access),
 }
 
 /// `for var in start..end`, in steps of 1. It may run no times.

@@ -180,4 +180,9 @@ impl Machine {
     pub fn masks_accesses(&self) -> bool {
         self.permutes_pairs()
     }
+
+    /// Whether a prefetch does anything. Only wide code has the instruction.
+    pub fn prefetches(&self) -> bool {
+        self.vector_bytes > Type::GROUP_BYTES
+    }
 }

@@ -25,6 +25,7 @@ func @every_op(%x: in f32[64], %at: in i64[4], %y: out f32[64] gaps, %t: scratch
   %0 = arith.const [nan, -inf, 1e-45, 0x7fc00001] : f32x4
   %1 = arith.const 0.099975586 : f16x8
   mem.store %t[0], %1
+  mem.prefetch %x[60; 0, 16, 32]
   %2, %3 = loop.for i1 in -1..7 carry(%4 = %0, %5 = %0) {
     loop.define i2 = min(floordiv(3*i1 + 1, 2), 5) - 4*max(i1, 0)
     loop.define i3 = i2 - 9223372036854775807*floordiv(i1 + 1, 8)

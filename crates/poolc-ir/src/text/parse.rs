@@ -153,6 +153,7 @@ impl<'a> Parser<'a> {
                 Ok(Op::Let(self.define_value(name, ty)?, expr))
             }
             [] if self.at.eat("mem.store") => Ok(Op::Store(self.access()?, self.after(",", Self::value)?)),
+            [] if self.at.eat("mem.prefetch") => Ok(Op::Prefetch(self.access()?)),
             [] if self.at.eat("loop.define") => {
                 let (name, index) = (self.skip_name()?, self.after("=", Self::index)?);
                 Ok(Op::Define(self.define_var(name)?, index))

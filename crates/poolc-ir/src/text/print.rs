@@ -142,6 +142,7 @@ impl Printer<'_, '_> {
                 self.definition(*value, expr, ty)
             }
             Op::Store(access, value) => format!("mem.store {}, {}", self.access(access), self.value(*value)),
+            Op::Prefetch(access) => format!("mem.prefetch {}", self.access(access)),
         };
         self.line(text)
     }

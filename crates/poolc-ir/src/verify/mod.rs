@@ -170,6 +170,7 @@ impl<'a> Verifier<'a> {
                 self.writable(access.buffer)?;
                 self.access(access, self.type_of(*value)?)
             }
+            Op::Prefetch(access) => self.buffer(access.buffer).and_then(|_| self.index(&access.base)),
         }
     }
 

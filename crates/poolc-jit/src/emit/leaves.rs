@@ -24,7 +24,7 @@ impl<'a> Emitter<'a> {
         let mut rest = ops;
         while !rest.is_empty() {
             let (run, later) = rest.split_at(rest.iter().take_while(|op| poolc_x86::supports(func, op)).count());
-            if run.iter().any(stores) {
+            if run.iter().any(has_effect) {
                 self.call_leaf(&self.closed(run)?, isa)?;
             }
             let Some((unsupported, later)) = later.split_first() else { break };
@@ -96,8 +96,8 @@ impl<'a> Emitter<'a> {
     }
 }
 
-fn stores(op: &Op) -> bool {
-    matches!(op, Op::Store(..)) || op.body().iter().any(stores)
+fn has_effect(op: &Op) -> bool {
+    matches!(op, Op::Store(..) | Op::Prefetch(_)) || op.body().iter().any(has_effect)
 }
 
 fn shared_value() -> Error {

@@ -162,6 +162,8 @@ impl<'a> Emitter<'a> {
             }
             Op::Store(access, value) => self.store(access, *value),
             Op::Scatter(scatter) => self.scatter(scatter),
+            // Cranelift has no such instruction.
+            Op::Prefetch(_) => {}
             Op::Pool(_) | Op::Window(_) => unreachable!("verified IR is at the loop level"),
         }
         Ok(())

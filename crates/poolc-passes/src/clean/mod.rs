@@ -109,6 +109,7 @@ impl Cleaner<'_> {
                 let value = self.demand(value);
                 Op::Store(Access { base: self.index(&access.base), ..access }, value)
             }
+            Op::Prefetch(access) => Op::Prefetch(Access { base: self.index(&access.base), ..access }),
             Op::Define(var, index) => {
                 self.vars[var.0 as usize] = (self.depth(), None);
                 Op::Define(var, self.index(&index))

@@ -15,6 +15,8 @@ use poolc_ir::{Op, Role, Window};
 
 /// A tile gains little from rows longer than this.
 const LONG_ROW_BYTES: i64 = 1024;
+/// A scatter takes longer over this many cells than memory takes to answer.
+const PREFETCH_CELLS: u16 = 512;
 
 fn cheapest<T>(options: impl Iterator<Item = (T, f64)>) -> Option<(T, f64)> {
     options.min_by(|a, b| a.1.total_cmp(&b.1))
@@ -41,6 +43,11 @@ fn unfactored(site: Site, window: &Window) -> (Vec<i64>, f64) {
 
 pub fn tile(site: Site, chain: &Chain) -> Vec<i64> {
     tiles::best(site, chain, &|window| unfactored(site, window)).0
+}
+
+/// A scatter has so many instructions for each cache line that the processor cannot look far enough ahead by itself.
+pub fn prefetch(site: Site) -> u16 {
+    if site.is_beyond_caches() && site.machine.prefetches() { PREFETCH_CELLS } else { 0 }
 }
 
 pub fn stages(site: Site, window: &Window) -> Vec<Vec<usize>> {

@@ -33,6 +33,10 @@ impl Site<'_> {
         arguments.map(|buffer| buffer.len as f64 * buffer.dtype.bytes() as f64).sum()
     }
 
+    pub fn is_beyond_caches(self) -> bool {
+        self.traffic() > LAST_CACHE_BYTES
+    }
+
     /// The cycles for each byte of an argument, if it is read in so many streams at once.
     pub fn rate(self, streams: f64) -> f64 {
         let line = match self.traffic() {

@@ -39,6 +39,9 @@ pub struct Schedule {
     pub scans: Vec<Option<Vec<i64>>>,
     /// For `jam`.
     pub blocks: Vec<Block>,
+    /// For `jam`: how many cells ahead a scatter prefetches, or 0 if it does not.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub prefetch: Option<u16>,
     /// For `elide`.
     pub peel: Option<Peel>,
     /// For `vectorise`: about how many loads a block makes before its taps stay in a loop.
@@ -159,6 +162,14 @@ impl Scheduler {
             Some(rng) => random::block(rng, window),
             None => blocks::best(site(&self.machine, func), window, scope).0,
         })
+    }
+
+    pub(crate) fn prefetch(&mut self, func: &Func) -> i64 {
+        let ahead = self.given.prefetch.unwrap_or_else(|| match Self::draw(&mut self.chance) {
+            Some(rng) => random::prefetch(rng),
+            None => choose::prefetch(site(&self.machine, func)),
+        });
+        (*self.used.prefetch.insert(ahead)).into()
     }
 
     pub(crate) fn peel(&mut self) -> Peel {

@@ -72,6 +72,10 @@ pub fn block(rng: &mut Rng, window: &Window) -> Block {
     Block { size, lanes: [start, end], shifted: rng.bool() }
 }
 
+pub fn prefetch(rng: &mut Rng) -> u16 {
+    up_to(rng, 4096) as u16 - 1
+}
+
 pub fn peel(rng: &mut Rng) -> Peel {
     Peel { rows: rng.usize(..8), lanes: rng.usize(..12) }
 }

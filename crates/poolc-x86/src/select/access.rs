@@ -4,6 +4,7 @@ use super::{Selector, by_size};
 use crate::Isa;
 use crate::mir::{Address, Inst, Reg, View};
 use crate::opcode::*;
+use iced_x86::Code;
 use poolc_ir::{Access, Expr, Type, Value};
 use smallvec::SmallVec;
 
@@ -79,6 +80,14 @@ pub struct Piece {
 }
 
 impl<'a> Selector<'a> {
+    pub(super) fn prefetch(&mut self, access: &'a Access) {
+        let element_bytes = self.func.buffer(access.buffer).dtype.bytes() as i64;
+        for start in access.starts.iter().flatten() {
+            let address = self.address(access.buffer, &access.base, start.wrapping_mul(element_bytes));
+            self.effect(Inst::new(Code::Prefetcht0_m8, &[]).memory(Address { buffer: None, ..address }));
+        }
+    }
+
     pub(super) fn load(&mut self, ty: Type, access: &'a Access) -> Reg {
         let view = self.view(ty);
         self.load_runs(Runs::new(access, ty)).viewed(view)

@@ -111,6 +111,7 @@ impl<'a> Selector<'a> {
                 Op::Define(var, index) => self.define_var(*var, index),
                 Op::Let(value, expr) => self.expr(*value, expr),
                 Op::Store(access, value) => self.store(access, *value),
+                Op::Prefetch(access) => self.prefetch(access),
                 Op::Pool(_) | Op::Window(_) | Op::Scatter(_) => panic!("a leaf holds only the ops that it supports"),
             }
             let now = self.now();

@@ -4,14 +4,15 @@
 //! y[0..56, 0..64] = f(x)      for i in 0..14 { for j in 0..4 { y[4i..4i+4, 16j..16j+16] = f(x), lanes on axis 1 } }
 //! ```
 //!
-//! The cells of a block share loads and partial results once it is vectorised. A scatter is serial, and becomes loops
-//! around single cells.
+//! The cells of a block share loads and partial results once it is vectorised.
+
+mod scatter;
 
 use crate::cover::{Step, cover};
 use crate::scope::{rewrite, rewrite_windows};
 use crate::vectorise::lane_count;
 use crate::{Error, Scheduler};
-use poolc_ir::{Func, LaneAxes, Op, Region, Scatter, View, Window};
+use poolc_ir::{Func, LaneAxes, Op, Window};
 
 pub fn run(func: &mut Func, scheduler: &mut Scheduler) -> Result<(), Error> {
     rewrite_windows(func, |func, scope, window| {
@@ -34,29 +35,7 @@ pub fn run(func: &mut Func, scheduler: &mut Scheduler) -> Result<(), Error> {
         Ok(cover(func, &window.region, &steps, &mut body))
     })?;
     rewrite(func, |func, _, op| match op {
-        Op::Scatter(scatter) if scatter.region.rank() > 0 => Ok(unroll_scatter(func, &scatter)),
+        Op::Scatter(op) if op.region.rank() > 0 => Ok(scatter::unroll(func, &op, scheduler)),
         other => Ok(vec![other]),
-    })
-}
-
-fn unroll_scatter(func: &mut Func, scatter: &Scatter) -> Vec<Op> {
-    /// Cells for each turn of the innermost loop, whose own cost is about that of one cell.
-    const UNROLL: i64 = 4;
-    let Some(inner) =
-        scatter.region.size.iter().rposition(|&size| size > 1).or(Some(0)).filter(|_| scatter.region.cells() > 0)
-    else {
-        return vec![];
-    };
-    let mut steps = vec![Step { length: 1, shortest: 1 }; scatter.region.rank()];
-    steps[inner].length = UNROLL;
-    cover(func, &scatter.region, &steps, &mut |_, block| {
-        let cell = |n: i64| {
-            let mut at = block.origin.clone();
-            at[inner].constant += n;
-            let pin = |view: &View| View { buffer: view.buffer, offset: view.address(&at), strides: vec![] };
-            let [indices, values, target] = [&scatter.indices, &scatter.values, &scatter.target].map(pin);
-            Op::Scatter(Box::new(Scatter { region: Region::default(), indices, values, target, ..*scatter }))
-        };
-        (0..block.size[inner]).map(cell).collect()
     })
 }
