@@ -5,7 +5,7 @@ use super::axis::{Axis, Cut, Cuts};
 use super::memory::Site;
 use super::price::{Lanes, Model};
 use crate::scope::Scope;
-use crate::vectorise::shifted_axis;
+use crate::vectorise::{overlaps, shifted_axis};
 use poolc_ir::Window;
 use smallvec::SmallVec;
 use std::ops::Range;
@@ -51,7 +51,8 @@ impl Model<'_> {
     fn improve(&self, lanes: &Lanes, best: &mut (Block, f64)) {
         let is_plain_row = |&axis: &usize| self.axes[axis].size > 1 && self.axes[axis].taps == 1;
         let nearest_row = (0..self.axes.len()).filter(|axis| !lanes.axes.contains(axis)).rfind(is_plain_row);
-        let vectors: &[i64] = if lanes.shifted.is_some() { &[2, 4, 8, 12, 16, 24] } else { &[1, 2, 3, 4, 6, 8] };
+        let vectors: &[i64] =
+            if lanes.shifted.is_some() { &[2, 4, 8, 12, 16, 24] } else { &[1, 2, 3, 4, 6, 8, 12, 16, 24] };
         let options = |(n, axis): (usize, &Axis)| match lanes.axes.contains(&n) {
             true if n == lanes.axes.start => axis.lane_cuts(self.width, lanes.inner, vectors),
             true => Cuts::from_slice(&[axis.lane_cut(axis.size)]),
@@ -64,20 +65,30 @@ impl Model<'_> {
         if options.iter().any(|cuts| cuts.is_empty()) {
             return;
         }
-        // Axes interact only through registers and code size, so improving one at a time soon settles.
-        let mut cuts: SmallVec<[Cut; 6]> = options.iter().map(|cuts| cuts[0]).collect();
-        let mut least = self.cycles(lanes, &cuts);
+        // Rows that share taps may pay only together, so the search also starts from a block that has several.
+        let middle = |(n, cuts): (usize, &Cuts)| cuts[if lanes.axes.contains(&n) { 0 } else { cuts.len() / 2 }];
+        let shares = |n: &usize| !lanes.axes.contains(n) && overlaps(&self.axes[*n].span);
+        let larger = (0..options.len()).find(shares).map(|_| options.iter().enumerate().map(middle).collect());
+        for mut cuts in [options.iter().map(|cuts| cuts[0]).collect::<Cuts>()].into_iter().chain(larger) {
+            let cycles = self.descend(lanes, &options, &mut cuts);
+            if cycles < best.1 {
+                let (size, shifted) = (cuts.iter().map(|cut| cut.length).collect(), lanes.shifted.is_some());
+                *best = (Block { size, lanes: [lanes.axes.start, lanes.axes.end], shifted }, cycles);
+            }
+        }
+    }
+
+    /// Axes interact only through registers and code size, so improving one at a time soon settles.
+    fn descend(&self, lanes: &Lanes, options: &[Cuts], cuts: &mut [Cut]) -> f64 {
+        let mut least = self.cycles(lanes, cuts);
         let free = (0..options.len()).filter(|&axis| options[axis].len() > 1);
         for axis in free.clone().rev().chain(free.rev()) {
             for &option in &options[axis] {
                 let previous = std::mem::replace(&mut cuts[axis], option);
-                let cycles = if option.length == previous.length { least } else { self.cycles(lanes, &cuts) };
+                let cycles = if option.length == previous.length { least } else { self.cycles(lanes, cuts) };
                 (least, cuts[axis]) = if cycles < least { (cycles, option) } else { (least, previous) };
             }
         }
-        if least < best.1 {
-            let (size, shifted) = (cuts.iter().map(|cut| cut.length).collect(), lanes.shifted.is_some());
-            *best = (Block { size, lanes: [lanes.axes.start, lanes.axes.end], shifted }, least);
-        }
+        least
     }
 }

@@ -177,5 +177,7 @@ fn scan_cycles(site: Site, window: &Window, axis: usize) -> Option<(Vec<i64>, f6
         left /= block[inner];
     }
     let shared = (taps - block[axis]) as f64 / block[axis] as f64;
-    Some((block, overlap(vectors(site, window) * (SCAN + shared), site.moved(window) * site.rate(1.0))))
+    let strip: i64 = block[axis + 1..].iter().product();
+    let wait = if strip % lanes == 0 { SCAN_ROW } else { RAGGED_SCAN_ROW } * lanes as f64 / strip as f64;
+    Some((block, overlap(vectors(site, window) * (SCAN.max(wait) + shared), site.moved(window) * site.rate(1.0))))
 }

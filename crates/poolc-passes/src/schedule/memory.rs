@@ -98,11 +98,9 @@ impl Rows {
     }
 
     /// The time that it loses to the prefetcher and to crowded sets of L1, in cache lines.
-    pub fn lost(&self, bytes: i64) -> f64 {
+    pub fn lost(&self) -> f64 {
         let sets = (PAGE_BYTES / self.grain.max(Machine::LINE_BYTES as i64)) as f64;
-        let evicted = (self.count - WAYS * sets).max(0.0);
-        let lines = (self.cells * bytes as f64 / Machine::LINE_BYTES as f64).max(1.0);
-        (self.count - STREAMS).max(0.0) * STREAM + evicted * lines * CONFLICT
+        (self.count - STREAMS).max(0.0) * STREAM + (self.count - WAYS * sets).max(0.0) * CONFLICT
     }
 }
 

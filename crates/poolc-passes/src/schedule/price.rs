@@ -6,7 +6,9 @@ use super::lanes::{Vector, offsets};
 use super::memory::{PAGE_BYTES, Rows, Site, overlap};
 use super::rates::*;
 use crate::scope::Scope;
-use crate::vectorise::{MOST_CELLS, MOST_SOURCE_VECTORS, abreast, lane_count, overlaps, widest, with_counts};
+use crate::vectorise::{
+    LOOP_LOADS, MOST_CELLS, MOST_SOURCE_VECTORS, abreast, lane_count, overlaps, widest, with_counts,
+};
 use poolc_ir::{Binary, Expr, Formula, Machine, Span, Term, Unary, View, Window};
 use smallvec::SmallVec;
 use std::ops::Range;
@@ -15,6 +17,8 @@ use std::ops::Range;
 const SPARE_REGISTERS: f64 = 3.0;
 /// A loop over taps, with the taps that it leaves over, has about this many loads at least.
 const LEAST_LOOP_LOADS: f64 = 24.0;
+/// Of L1, for what neighbouring blocks read. Results take the rest.
+const KEPT_SHARE: f64 = 0.75;
 
 /// One choice of lane axes.
 pub struct Lanes {
@@ -54,6 +58,8 @@ struct Tally {
     /// How often it enters a loop over taps, and how many loads its code then holds.
     tap_loops: f64,
     written_loads: f64,
+    /// How many times over it gathers, if such a loop parts the taps that would have shared a gather.
+    regathers: f64,
 }
 
 pub struct Model<'a> {
@@ -177,9 +183,10 @@ impl<'a> Model<'a> {
         let registers = self.machine.vector_registers as f64 - SPARE_REGISTERS;
         let spilt = (1.0 - registers / (block.live * self.window.empty.len() as f64)).max(0.0);
         let reducing = (block.combines * self.combine + row.shifting * block.rows) * (1.0 + spilt * SPILL / ARITHMETIC);
-        let taps = (block.loads * (lanes.shuffle + self.map) + reducing) * self.terms;
+        let taps = (block.loads * (lanes.shuffle * block.regathers + self.map) + reducing) * self.terms;
         let results = row.stored * block.rows * (self.finish + (self.terms - 1.0).max(0.0) * self.combine);
-        let (loading, storing) = (block.loads * lanes.load * self.terms, row.stored * block.rows * lanes.store);
+        let loading = block.loads * block.regathers * lanes.load * self.terms;
+        let storing = row.stored * block.rows * lanes.store;
         let accesses = overlap(loading, storing) + self.misses(lanes, cuts, &row);
         let compute = block.count * (overlap(taps + results, accesses) + BLOCK + block.tap_loops * TAP_LOOP);
 
@@ -214,7 +221,8 @@ impl<'a> Model<'a> {
         let is_shifted = lanes.shifted.is_some();
         let budget = f64::from(UNROLL) * if is_shifted { row.loaded } else { 1.0 };
         let (count, loads) = (row.count, row.loaded);
-        let mut block = Tally { count, loads, rows: 1.0, written_loads: f64::INFINITY, ..Tally::default() };
+        let mut block =
+            Tally { count, loads, rows: 1.0, regathers: 1.0, written_loads: f64::INFINITY, ..Tally::default() };
         let mut side_by_side = 1.0;
         for (n, (cut, axis)) in cuts.iter().zip(&self.axes).enumerate().rev().filter(|at| Some(at.0) != lanes.shifted) {
             let rows_outside: f64 = cuts[..n].iter().map(|cut| cut.outputs).product();
@@ -223,6 +231,10 @@ impl<'a> Model<'a> {
             } else if axis.taps > 1 && block.loads * cut.inputs * rows_outside > budget {
                 // Its loop carries every result, and its code is that of a few taps.
                 block.tap_loops = 1.0;
+                if axis.source_stride == 1 && lanes.shuffle > 0.0 {
+                    let group = self.vector(self.bytes[0]).group() as f64;
+                    block.regathers = (block.loads * rows_outside * group / LOOP_LOADS as f64).clamp(1.0, group);
+                }
                 block.written_loads = (block.loads * rows_outside * 2.0 * cut.outputs).max(LEAST_LOOP_LOADS);
                 block.live = block.live.max(row.loaded * block.rows * rows_outside * cut.outputs.min(2.0));
             }
@@ -249,24 +261,25 @@ impl<'a> Model<'a> {
     /// The cycles that a block waits for its arguments.
     fn misses(&self, lanes: &Lanes, cuts: &[Cut], row: &Row) -> f64 {
         let [mut reads, mut writes] = [row.loaded, row.stored].map(|vectors| Rows::new(vectors * self.width as f64));
-        let mut fetched = row.loaded;
+        let (mut fetched, mut needed) = (row.loaded, row.loaded);
         for (n, (cut, axis)) in cuts.iter().zip(&self.axes).enumerate() {
             let stride = axis.source_stride.saturating_abs().saturating_mul(self.bytes[0]);
             if !lanes.axes.contains(&n) {
                 // The block before on this axis has read what the two share, and it may still be there.
-                let is_resident = reads.count * cut.inputs * stride as f64 <= self.machine.l1_bytes as f64 / 2.0;
-                let fresh = cut.outputs * axis.span.scale as f64 / axis.span.divisor as f64;
-                fetched *= if is_resident { fresh.min(cut.inputs) } else { cut.inputs };
+                let is_resident = reads.count * cut.inputs * stride as f64 <= self.machine.l1_bytes as f64 * KEPT_SHARE;
+                let fresh = cut.inputs.min(cut.outputs * axis.span.scale as f64 / axis.span.divisor as f64);
+                (fetched, needed) = (fetched * if is_resident { fresh } else { cut.inputs }, needed * fresh);
                 reads.repeat(cut.inputs, axis.source_stride, self.bytes[0]);
                 writes.repeat(cut.outputs, axis.target_stride, self.bytes[2]);
             } else if n + 1 == lanes.axes.end || self.cells(n + 1..lanes.axes.end) == 1 {
                 reads.split(cut.length as f64, axis.source_stride, self.bytes[0]);
                 writes.split(cut.length as f64, axis.target_stride, self.bytes[2]);
             } else if stride >= self.machine.vector_bytes as i64 {
-                fetched *= cut.inputs;
+                (fetched, needed) = (fetched * cut.inputs, needed * cut.inputs);
                 reads.repeat(cut.inputs, axis.source_stride, self.bytes[0]);
             }
         }
-        (fetched * FETCH + reads.lost(self.bytes[0])) * self.lines[0] + writes.lost(self.bytes[2]) * self.lines[1]
+        let again = if self.lines[0] > 0.0 { (fetched - needed) * REFETCH } else { 0.0 };
+        again + (fetched * FETCH + reads.lost()) * self.lines[0] + writes.lost() * self.lines[1]
     }
 }

@@ -1,7 +1,8 @@
 //! The numbers of the cost model, in cycles unless they say otherwise.
 //!
-//! These are shares of time, and not latencies. They were fitted together on an AVX2 machine, to minimise the time of
-//! the chosen schedules over the benchmark's cases and some sweeps, so one alone means little.
+//! These are shares of time, and not latencies. They were fitted together on AMD Zen 3 and Zen 5, to minimise the time
+//! of the chosen schedules over the benchmark's cases and some sweeps, so one alone means little. AVX-512 shares them,
+//! since a fit of its own did no better on cases that it had not seen.
 
 // Instructions.
 pub const LOAD: f64 = 0.49;
@@ -27,6 +28,9 @@ pub const MOVING_TAPS: f64 = 12.0;
 pub const TAP_LOOP: f64 = 40.0;
 /// For each vector of a scan: three steps that each load two and store one.
 pub const SCAN: f64 = 7.5;
+/// A row of a scan waits this long for the stores of the one before, and longer if it ends in part of a vector.
+pub const SCAN_ROW: f64 = 20.0;
+pub const RAGGED_SCAN_ROW: f64 = 50.0;
 /// The share of time that an op loses in a tile half as long as the block that it would like.
 pub const CRAMPED: f64 = 0.18;
 pub const TASK: f64 = 120.0;
@@ -42,6 +46,8 @@ pub const LONG_CODE: f64 = 5000.0;
 pub const TILE_COPY: f64 = 0.08;
 
 // Caches.
+/// For each vector of an argument that a neighbouring block has read, but that has since left L1.
+pub const REFETCH: f64 = 0.8;
 /// For each cache line of an argument, if all of them fit in L2 and if they do not.
 pub const NEAR_LINE: f64 = 1.4;
 pub const FAR_LINE: f64 = 2.8;
@@ -54,7 +60,7 @@ pub const FETCH: f64 = 0.06;
 /// The prefetcher follows this many rows at once. Each further one costs `STREAM` for each block.
 pub const STREAMS: f64 = 8.0;
 pub const STREAM: f64 = 0.18;
-/// For each line that a block uses beyond the ways of its set in L1.
+/// For each row that a block uses beyond the ways of its set in L1.
 pub const CONFLICT: f64 = 1.5;
 
 // Tiles.

@@ -22,7 +22,7 @@ use smallvec::SmallVec;
 
 pub use formula::with_counts;
 pub use shifts::{MOST_SOURCE_VECTORS, pieces, pitch, shifted_axis};
-pub use taps::{distinct_taps, overlaps};
+pub use taps::{LOOP_LOADS, distinct_taps, overlaps};
 
 /// No register block may hold more cells than this, nor a function more values, whatever the schedule says.
 pub const MOST_CELLS: i64 = 1 << 13;

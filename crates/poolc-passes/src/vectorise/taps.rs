@@ -42,12 +42,13 @@ pub fn resolve(stretch: &Stretch, scope: &Scope) -> Option<(Affine, Vec<Run>)> {
     })
 }
 
+/// The loads in one turn of a tap loop: enough to hide its own cost, and the latency of its carries.
+pub const LOOP_LOADS: i64 = 16;
+
 /// How many taps to unroll on each axis so that a block makes about `budget` loads, inner axes first.
 ///
 /// An axis is given as its span and the rows that the block has on it, outermost first.
 pub fn unroll_factors(axes: &[(Span, i64)], vectors: i64, budget: i64) -> Vec<i64> {
-    /// The loads in one turn of a tap loop: enough to hide its own cost, and the latency of its carries.
-    const LOOP_LOADS: i64 = 16;
     let mut loads = axes.iter().fold(vectors, |loads, axis| loads.saturating_mul(axis.1));
     let mut factors = vec![1; axes.len()];
     for (factor, &(span, rows)) in factors.iter_mut().zip(axes).rev() {
