@@ -5,7 +5,7 @@
 //!                            y = reduce t over 1x5
 //! ```
 //!
-//! A first stage without axes only maps each cell, once, where overlapping windows would each do so again. A last
+//! A first stage without axes only loads and maps each cell, once, where overlapping windows would each do so again. A last
 //! one only finishes and stores, and can have its lanes on another axis.
 //!
 //! A reducer that is not commutative keeps its order only if inner axes go first; other orders are declined.
@@ -19,7 +19,7 @@ use poolc_ir::{Edge, Expr, Func, Op, Region, Span, Term, Window};
 pub fn run(func: &mut Func, scheduler: &mut Scheduler) -> Result<(), Error> {
     rewrite_windows(func, |func, _, window| {
         let axes = reduced_axes(&window).len();
-        let has_steps = axes > 1 || (axes == 1 && (has_map(&window) || is_transposed(&window)));
+        let has_steps = axes > 1 || (axes == 1 && (has_map(&window) || is_strided(&window) || is_transposed(&window)));
         let chain = match is_whole(&window.region) && has_steps {
             true => {
                 let stages = scheduler.stages(func, &window);
@@ -34,6 +34,15 @@ pub fn run(func: &mut Func, scheduler: &mut Scheduler) -> Result<(), Error> {
 /// Whether an op does more to a tap than load it.
 fn has_map(window: &Window) -> bool {
     window.terms.iter().any(|term| term.map.nodes.iter().any(|node| !matches!(node.1, Expr::Param(_))))
+}
+
+/// Whether an op reads a tensor whose rows are reversed, or skip cells.
+pub fn is_strided(window: &Window) -> bool {
+    window
+        .terms
+        .iter()
+        .flat_map(|term| &term.sources)
+        .any(|view| view.strides.last().is_some_and(|&step| step < 0 || step > 1))
 }
 
 /// Whether an op's output is adjacent along some other axis than its last, which its source is.

@@ -5,6 +5,7 @@
 //! loops they depend on, so that an inner loop adds only its own term. A loop of one turn becomes its body.
 
 pub mod fold;
+pub mod weave;
 
 use crate::Error;
 use fold::{Folded, fold};
@@ -36,6 +37,7 @@ pub fn run(func: &mut Func) -> Result<(), Error> {
     };
     cleaner.copy(body);
     func.body = cleaner.blocks.swap_remove(0).ops;
+    weave::weave(&mut func.body);
     Ok(())
 }
 

@@ -8,7 +8,7 @@ use super::readable::{Loads, Neighbours};
 use crate::emit::{Emitter, access};
 use crate::shuffle;
 use itertools::Itertools;
-use poolc_ir::{Access, Expr, Machine, Type, Value};
+use poolc_ir::{Access, Affine, BufferId, Expr, Machine, Type, Value};
 use smallvec::SmallVec;
 
 /// Whether a load is more than a run of cells for each group.
@@ -16,7 +16,7 @@ pub fn is_gather(access: &Access, ty: Type) -> bool {
     ty.lanes > 1 && (access.run_lanes(ty) < ty.group_lanes() || access.starts.contains(&None))
 }
 
-/// `None` if a masked load will do, or if the cells that a chunk would cover may not be read.
+/// `None` if a masked load will do, or if the cells must be loaded one by one since those between may not be read.
 pub fn expand(code: &mut Emitter, machine: &Machine, ty: Type, gather: &Access, loads: &Loads) -> Option<Value> {
     let (near, group) = (loads.near(gather), ty.group_lanes());
     let offsets = gather.offsets(ty).map(|offset| Some(offset?.wrapping_add(gather.base.constant))).collect_vec();
@@ -46,7 +46,10 @@ pub fn expand(code: &mut Emitter, machine: &Machine, ty: Type, gather: &Access, 
         1
     };
     let phase = near.phase(gather, sharers);
-    let groups: Vec<_> = offsets.chunks(group).map(|lanes| Chunks::cover(lanes, phase, near)).collect::<Option<_>>()?;
+    let groups = offsets.chunks(group).map(|lanes| Chunks::cover(lanes, phase, near)).collect::<Option<Vec<_>>>();
+    let Some(groups) = groups else {
+        return machine.masks_accesses().then(|| by_masks(code, machine, ty, gather.buffer, &base, &offsets))?;
+    };
     let count = groups.iter().map(|chunks| chunks.starts.len()).max()?;
     // A group that needs fewer chunks repeats one, so that every load is whole.
     let spare = groups.iter().find_map(|chunks| chunks.starts.last().copied());
@@ -54,6 +57,32 @@ pub fn expand(code: &mut Emitter, machine: &Machine, ty: Type, gather: &Access, 
     let vectors = (0..count).map(|n| load(&mut groups.iter().map(|chunks| start(chunks, n)), group)).collect_vec();
     let sources = groups.iter().flat_map(|chunks| chunks.sources.iter().copied()).collect_vec();
     Some(shuffle::within_groups(code, vectors, &sources))
+}
+
+/// Masked loads of whole vectors touch only the wanted cells. `None` if a load would bring in too few of them.
+fn by_masks(
+    code: &mut Emitter,
+    machine: &Machine,
+    ty: Type,
+    buffer: BufferId,
+    base: &Affine,
+    offsets: &[Option<i64>],
+) -> Option<Value> {
+    let mut loads: Vec<(i64, Vec<Option<i64>>)> = vec![];
+    let mut picks = vec![None; ty.lanes];
+    let wanted = offsets.iter().zip(&mut picks).filter_map(|(offset, pick)| Some(((*offset)?, pick)));
+    for (offset, pick) in wanted.sorted_by_key(|wanted| wanted.0) {
+        if loads.last().is_none_or(|load| offset.abs_diff(load.0) >= ty.lanes as u64) {
+            loads.push((offset, vec![None; ty.lanes]));
+        }
+        let (number, (start, cells)) = loads.iter_mut().enumerate().next_back()?;
+        cells[(offset - *start) as usize] = Some(offset);
+        *pick = Some((number, (offset - *start) as usize));
+    }
+    (loads.len() <= ty.lanes / ty.group_lanes()).then(|| {
+        let vectors = loads.iter().map(|load| code.emit(ty, Expr::Load(access(buffer, base, &load.1)))).collect_vec();
+        shuffle::anywhere(code, machine, &vectors, &picks)
+    })
 }
 
 /// The chunks of one group.

@@ -24,7 +24,7 @@ pub fn best(site: Site, window: &Window, scope: &Scope) -> (Block, f64) {
             }
         }
         // Lanes across an outer axis need gathers, which pay only if the inner axes cannot be vectorised well.
-        let is_uneven = model.axes[axis + 1..].iter().any(|axis| axis.span.divisor > 1 && axis.taps > 4 * model.width);
+        let is_uneven = model.axes[axis + 1..].iter().any(|axis| axis.span.divisor > 1 && axis.taps > model.width / 2);
         let is_stored_along = model.axes[axis].target_stride == 1;
         if inner > 1 && (inner < 4 * model.width || is_uneven || is_stored_along || best.1.is_infinite()) {
             model.improve(&model.lanes(axis..axis + 1, 1, None), &mut best);

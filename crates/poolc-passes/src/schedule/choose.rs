@@ -68,7 +68,7 @@ pub fn stages(site: Site, window: &Window) -> Vec<Vec<usize>> {
         options.push(inner_first(apart));
     }
     options.insert(0, vec![axes]);
-    if price::work(&window.terms[0].map) > LOAD + STORE {
+    if price::work(&window.terms[0].map) > LOAD + STORE || separate::is_strided(window) {
         options.extend(options.clone().into_iter().take(2).map(|stages| [vec![vec![]], stages].concat()));
     }
     if separate::is_transposed(window) {

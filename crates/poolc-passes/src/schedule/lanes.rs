@@ -13,6 +13,8 @@ pub struct Vector<'a> {
     pub machine: &'a Machine,
     pub width: i64,
     pub bytes: i64,
+    /// Whether there is a gap beside each cell of its tensor.
+    pub is_sparse: bool,
 }
 
 pub type Offsets = SmallVec<[i64; 64]>;
@@ -66,8 +68,17 @@ impl Vector<'_> {
             return [LOAD * halves + self.splits(strides) * SPLIT_LOAD, (halves - 1.0) * SHUFFLE];
         }
         let group = self.group();
+        let reach = offsets.iter().take(self.width as usize).minmax().into_option();
+        let wholes = reach.map_or(0, |(low, high)| high.saturating_sub(*low) / self.width) as f64 + 1.0;
+        // Nothing in a gap may be read, so the cells come from masked loads, or else in their own short runs.
+        if self.is_sparse {
+            return match self.machine.masks_accesses() && wholes <= (self.width / group) as f64 {
+                true => [wholes * (LOAD + SPLIT_LOAD), (wholes - 1.0).max(1.0) * self.mix() * SHUFFLE],
+                false => [LOAD, SHUFFLE].map(|each| each * self.width as f64),
+            };
+        }
         let count = |lanes: &[i64]| {
-            let chunks = lanes.iter().coalesce(|start, at| match (0..group).contains(&at.wrapping_sub(*start)) {
+            let chunks = lanes.iter().coalesce(|start, at| match at.abs_diff(*start) < group as u64 {
                 true => Ok(start),
                 false => Err((start, at)),
             });
@@ -88,8 +99,6 @@ impl Vector<'_> {
         let groups = (self.width / group) as f64;
         let by_groups = [chunks / sharers * groups * LOAD, (chunks / sharers * (groups - 1.0) + shuffles) * SHUFFLE];
         // Cells that lie within a few whole vectors can be permuted straight out of those.
-        let reach = offsets.iter().take(self.width as usize).minmax().into_option();
-        let wholes = reach.map_or(0, |(low, high)| high.saturating_sub(*low) / self.width) as f64 + 1.0;
         let by_wholes = [wholes / sharers * (LOAD + SPLIT_LOAD), (wholes - 1.0).max(1.0) * SHUFFLE];
         let permutes = self.machine.permutes_pairs() && self.bytes >= 4 && by_wholes[1] < by_groups[1];
         if permutes { by_wholes } else { by_groups }

@@ -54,6 +54,13 @@ impl Site<'_> {
         buffers.filter(|buffer| buffer.role != Role::Scratch).map(|buffer| buffer.dtype.bytes() as f64).sum()
     }
 
+    /// Whether an op reads a view in which no two cells are adjacent.
+    pub fn is_sparse(self, window: &Window) -> bool {
+        let has_gaps = |view: &View| self.buffers.get(view.buffer.0 as usize).is_some_and(|buffer| buffer.has_gaps);
+        let mut sources = window.terms.iter().flat_map(|term| &term.sources);
+        sources.any(|view| has_gaps(view) && view.strides.iter().all(|stride| stride.abs() != 1))
+    }
+
     /// The bytes of arguments that an op reads and writes.
     pub fn moved(self, window: &Window) -> f64 {
         let read = window.terms.first().map_or(0.0, |term| {

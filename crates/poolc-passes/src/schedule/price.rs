@@ -5,6 +5,7 @@ use super::axis::{Axis, Cut};
 use super::lanes::{Vector, offsets};
 use super::memory::{PAGE_BYTES, Rows, Site, overlap};
 use super::rates::*;
+use crate::clean::weave::{LONG_CHAIN, WOVEN_CHAINS};
 use crate::scope::Scope;
 use crate::vectorise::{
     LOOP_LOADS, MOST_CELLS, MOST_SOURCE_VECTORS, abreast, lane_count, overlaps, widest, with_counts,
@@ -100,6 +101,12 @@ pub fn work(formula: &Formula) -> f64 {
     formula.nodes.iter().zip(varies).filter(|node| node.1).map(|(node, _)| cycles(&node.1)).sum()
 }
 
+/// The cycles of a formula in a block with so many vectors of results. A long one waits for itself unless it is woven.
+fn stalled(work: f64, vectors: f64) -> f64 {
+    let is_long = work > DIVISION + *LONG_CHAIN.start() as f64 * ARITHMETIC;
+    if is_long && vectors < WOVEN_CHAINS as f64 { work * UNWOVEN } else { work }
+}
+
 impl<'a> Model<'a> {
     pub fn new(site: Site<'a>, window: &'a Window, scope: &Scope) -> Self {
         let machine = site.machine;
@@ -136,7 +143,7 @@ impl<'a> Model<'a> {
     }
 
     fn vector(&self, bytes: i64) -> Vector<'_> {
-        Vector { machine: self.machine, width: self.width, bytes }
+        Vector { machine: self.machine, width: self.width, bytes, is_sparse: false }
     }
 
     pub fn cells(&self, axes: Range<usize>) -> i64 {
@@ -162,7 +169,8 @@ impl<'a> Model<'a> {
         let is_across = |axis: &Axis| axis.source_stride == 1 && axis.span == Span::SAME && axis.size >= group;
         let across = (range.end..sources.len()).find(|&n| is_across(&sources[n])).map(|n| (n, group));
         let adjacent = adjacent.max(across.map_or(1, |across| across.1));
-        let load = self.vector(self.bytes[0]).load(&source, source_strides.map(|axis| axis.1.source_stride), adjacent);
+        let vector = Vector { is_sparse: self.site.is_sparse(self.window), ..self.vector(self.bytes[0]) };
+        let load = vector.load(&source, source_strides.map(|axis| axis.1.source_stride), adjacent);
         let tensors = self.window.terms.first().map_or(0, |term| term.sources.len()) as f64;
         Lanes {
             load: load[0] * tensors,
@@ -183,8 +191,9 @@ impl<'a> Model<'a> {
         let registers = self.machine.vector_registers as f64 - SPARE_REGISTERS;
         let spilt = (1.0 - registers / (block.live * self.window.empty.len() as f64)).max(0.0);
         let reducing = (block.combines * self.combine + row.shifting * block.rows) * (1.0 + spilt * SPILL / ARITHMETIC);
-        let taps = (block.loads * (lanes.shuffle * block.regathers + self.map) + reducing) * self.terms;
-        let results = row.stored * block.rows * (self.finish + (self.terms - 1.0).max(0.0) * self.combine);
+        let [map, finish] = [self.map, self.finish].map(|work| stalled(work, row.stored * block.rows));
+        let taps = (block.loads * (lanes.shuffle * block.regathers + map) + reducing) * self.terms;
+        let results = row.stored * block.rows * (finish + (self.terms - 1.0).max(0.0) * self.combine);
         let loading = block.loads * block.regathers * lanes.load * self.terms;
         let storing = row.stored * block.rows * lanes.store;
         let accesses = overlap(loading, storing) + self.misses(lanes, cuts, &row);

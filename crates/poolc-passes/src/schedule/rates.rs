@@ -14,6 +14,8 @@ pub const ARITHMETIC: f64 = 0.35;
 /// A conversion, and a division or a square root.
 pub const CONVERSION: f64 = 0.43;
 pub const DIVISION: f64 = 3.0;
+/// A long formula that has too few others to take turns with, as a multiple of one that has enough.
+pub const UNWOVEN: f64 = 1.4;
 pub const SHUFFLE: f64 = 0.38;
 /// A shuffle that follows no pattern, as a multiple of one that does.
 pub const IRREGULAR: f64 = 2.5;

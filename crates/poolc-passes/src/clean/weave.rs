@@ -1,0 +1,61 @@
+//! Interleaves neighbouring chains of slow, dependent ops. A processor would overlap them itself, but only as far ahead
+//! as it can see, and a general power or a long division is longer than that.
+//!
+//! A *strand* is the ops that end in one store.
+
+use poolc_ir::{Binary, Expr, Op, Value};
+use std::ops::RangeInclusive;
+
+/// The length of a strand that is worth weaving, if it divides. A longer one is many chains already.
+pub const LONG_CHAIN: RangeInclusive<usize> = 30..=250;
+/// So many chains keep the arithmetic busy.
+pub const WOVEN_CHAINS: usize = 4;
+
+pub fn weave(ops: &mut Vec<Op>) {
+    ops.iter_mut().filter_map(Op::body_mut).for_each(weave);
+    let all = || ops.split_inclusive(|op| !matches!(op, Op::Let(..)));
+    if !all().any(is_long) {
+        return;
+    }
+    let (mut strands, mut woven) = (vec![], Vec::with_capacity(ops.len()));
+    for strand in all() {
+        let must_follow = |earlier: &&[Op]| reads_store(strand, earlier);
+        if !is_long(strand) || strands.len() == WOVEN_CHAINS || strands.iter().any(must_follow) {
+            interleave(&mut strands, &mut woven);
+        }
+        match is_long(strand) {
+            true => strands.push(strand),
+            false => woven.extend_from_slice(strand),
+        }
+    }
+    interleave(&mut strands, &mut woven);
+    *ops = woven;
+}
+
+fn is_long(strand: &[Op]) -> bool {
+    let divides = |op: &Op| matches!(op, Op::Let(_, Expr::Binary(Binary::Div, ..)));
+    matches!(strand.last(), Some(Op::Store(..))) && LONG_CHAIN.contains(&strand.len()) && strand.iter().any(divides)
+}
+
+fn reads_store(strand: &[Op], earlier: &[Op]) -> bool {
+    let Some(Op::Store(stored, _)) = earlier.last() else { return false };
+    strand.iter().any(|op| matches!(op, Op::Let(_, Expr::Load(loaded)) if loaded.buffer == stored.buffer))
+}
+
+/// Takes an op from each strand in turn, unless it needs a value that is yet to come. The stores follow, in order.
+fn interleave(strands: &mut Vec<&[Op]>, into: &mut Vec<Op>) {
+    let is_pending = |earlier: &[&[Op]], operand: &Value| {
+        earlier.iter().copied().flatten().any(|op| matches!(op, Op::Let(value, _) if value == operand))
+    };
+    while strands.iter().any(|strand| strand.len() > 1) {
+        for n in 0..strands.len() {
+            if let [op @ Op::Let(_, expr), rest @ ..] = strands[n]
+                && !expr.operands().iter().any(|operand| is_pending(&strands[..n], operand))
+            {
+                into.push(op.clone());
+                strands[n] = rest;
+            }
+        }
+    }
+    into.extend(strands.drain(..).flatten().cloned());
+}
