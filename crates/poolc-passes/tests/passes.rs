@@ -31,7 +31,9 @@ fn outputs_on(func: &Func, most: i64) -> Vec<Vec<u8>> {
 
 fn transform(text: &str) -> Result<String, Error> {
     let header = |key: &str| text.lines().find_map(|line| line.strip_prefix(key));
-    let mut scheduler = Scheduler::new(MACHINE, header("// schedule: ").unwrap_or("{}").parse()?);
+    let vector_bytes = header("// vector bytes: ").map_or(MACHINE.vector_bytes, |bytes| bytes.parse().unwrap());
+    let mut scheduler =
+        Scheduler::new(Machine { vector_bytes, ..MACHINE }, header("// schedule: ").unwrap_or("{}").parse()?);
     let mut func = parse_and_verify(text).unwrap();
     let expected = outputs(&func);
     for name in header("// run: ").unwrap().split(',') {

@@ -59,3 +59,28 @@ fn interleave(strands: &mut Vec<&[Op]>, into: &mut Vec<Op>) {
     }
     into.extend(strands.drain(..).flatten().cloned());
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use itertools::Itertools;
+
+    /// The place of the first store, once two strands are woven. The second one loads `source`.
+    fn first_store(source: &str) -> Option<usize> {
+        let strand = |name: &str, source: &str, at: u8| {
+            let steps = (0..40).map(|n| format!("%{name}{} = arith.div %{name}{n}, %a0 : f32", n + 1)).join("\n");
+            format!("%{name}0 = mem.load {source} : f32\n{steps}\nmem.store %y[{at}], %{name}40\n")
+        };
+        let body = strand("a", "%x[0]", 0) + &strand("b", source, 1);
+        let mut func = poolc_ir::parse(&format!("func @f(%x: in f32[2], %y: out f32[2]) {{\n{body}}}")).unwrap();
+        weave(&mut func.body);
+        poolc_ir::verify(&func).unwrap();
+        func.body.iter().position(|op| matches!(op, Op::Store(..)))
+    }
+
+    #[test]
+    fn a_strand_waits_only_for_a_store_that_it_may_read() {
+        assert_eq!(first_store("%x[1]"), Some(82));
+        assert_eq!(first_store("%y[0]"), Some(41));
+    }
+}
