@@ -42,7 +42,7 @@ pub fn is_strided(window: &Window) -> bool {
         .terms
         .iter()
         .flat_map(|term| &term.sources)
-        .any(|view| view.strides.last().is_some_and(|&step| step < 0 || step > 1))
+        .any(|view| view.strides.last().is_some_and(|step| !matches!(step, 0 | 1)))
 }
 
 /// Whether an op's output is adjacent along some other axis than its last, which its source is.
