@@ -39,8 +39,10 @@ def pool(op: str, x: Tensor, attrs: _Attrs) -> Any:
         attrs["return_indices"] = True
     if torch.compiler.is_compiling():
         results = _pool_op(x, op, _as_json(*[(key, _static(value)) for key, value in attrs.items()]))
+    elif needs_gradient:
+        results = _Pool.apply(x, op, attrs)  # type: ignore[no-untyped-call, unused-ignore]
     else:
-        results = _Pool.apply(x, op, attrs) if needs_gradient else _forward(x, op, attrs)
+        results = _forward(x, op, attrs)
     return tuple(results) if wants_indices else results[0]
 
 
