@@ -5,7 +5,7 @@ use super::memory::Site;
 use super::rates::*;
 use crate::tile::Chain;
 use itertools::Itertools;
-use poolc_ir::{Machine, Op, Region, Role, Window};
+use poolc_ir::{Machine, Op, Region, Role, Span, Window};
 
 /// Cycles for each cell of a scatter.
 const SCATTER: f64 = 3.0;
@@ -30,8 +30,11 @@ struct Model<'a> {
     /// The axes of the output, from the innermost in memory.
     target_order: Vec<usize>,
     element_bytes: f64,
-    /// The cycles to stream the arguments once.
+    /// The cycles to stream the arguments once, and for one byte of them.
     memory: f64,
+    rate: f64,
+    /// How the first op taps its source.
+    source_spans: Vec<Span>,
 }
 
 /// From an op to the block that it would like to repeat, and its cycles in all.
@@ -66,6 +69,11 @@ fn lengths(size: i64, unit: i64, least: i64) -> Vec<i64> {
     parts.chain(ladder.map(|units| even(units) * unit).filter(|&length| length + unit <= size)).chain([size]).collect()
 }
 
+/// About what share of so many bytes a cache fails to keep.
+fn past(bytes: f64, cache: usize) -> f64 {
+    1.0 / (1.0 + (cache as f64 / bytes).powi(2))
+}
+
 impl<'a> Model<'a> {
     fn new(site: Site<'a>, chain: &'a Chain, price: Price) -> Self {
         let size = &chain.size;
@@ -98,12 +106,15 @@ impl<'a> Model<'a> {
             cells.map(|cells| cells.max(1) as f64).product()
         };
         let target = windows().next_back().and_then(|window| window.outputs.first());
+        let first_taps = windows().next().and_then(|window| Some(&window.terms.first()?.taps));
         let stride = |&axis: &usize| target.map(|output| output.view.strides[axis].unsigned_abs());
         Self {
             target_order: (0..size.len()).rev().sorted_by_key(stride).collect(),
             shrink: (0..size.len()).map(shrink).collect(),
             element_bytes: site.buffers.first().map_or(1, |buffer| buffer.dtype.bytes()) as f64,
             memory: site.traffic() * site.rate(1.0),
+            rate: site.rate(1.0),
+            source_spans: first_taps.into_iter().flatten().map(|taps| taps.span).collect(),
             machine: site.machine,
             size,
             stages,
@@ -111,19 +122,33 @@ impl<'a> Model<'a> {
         }
     }
 
+    /// How many cells of an op a tile needs on one axis.
+    fn cells(&self, stage: &Stage, tile: &[i64], axis: usize) -> f64 {
+        let [one, two, all] = stage.sizes[axis];
+        if tile[axis] == self.size[axis] { all } else { (one + (two - one) * (tile[axis] - 1) as f64).min(all) }
+    }
+
+    /// The cycles to read again what the tile before has read, if that is no longer in the cache.
+    fn rereading(&self, tile: &[i64]) -> f64 {
+        let (mut own, mut read) = (self.element_bytes, self.element_bytes);
+        for (axis, span) in self.source_spans.iter().enumerate() {
+            let cells = self.cells(&self.stages[0], tile, axis) * span.scale as f64 / span.divisor as f64;
+            let halo = if tile[axis] < self.size[axis] { (span.end - span.start - span.scale).max(0) } else { 0 };
+            (own, read) = (own * cells, read * (cells + (halo / span.divisor) as f64));
+        }
+        (read - own) * self.rate * past(read, self.machine.l2_bytes)
+    }
+
     fn cycles(&self, tile: &[i64]) -> f64 {
         let (mut compute, mut scratch) = (0.0, 0.0);
         for stage in &self.stages {
-            let cells = stage.sizes.iter().zip(tile).zip(self.size).map(|((&[one, two, all], &length), &size)| {
-                if length == size { all } else { (one + (two - one) * (length - 1) as f64).min(all) }
-            });
-            let cells: f64 = cells.product();
+            let cells: f64 = (0..tile.len()).map(|axis| self.cells(stage, tile, axis)).product();
             (compute, scratch) = (compute + cells * stage.cycles, scratch + cells * stage.scratch_bytes);
         }
         let cramped = self.units.iter().zip(tile).map(|(&unit, &length)| (unit as f64 / length as f64 - 1.0).max(0.0));
         compute *= 1.0 + CRAMPED * cramped.sum::<f64>();
-        let past = |cache: usize| 1.0 / (1.0 + (cache as f64 / scratch).powi(2));
-        let misses = HANDOVER + PAST_L1 * past(self.machine.l1_bytes) + PAST_L2 * past(self.machine.l2_bytes);
+        let Machine { l1_bytes, l2_bytes, .. } = *self.machine;
+        let misses = HANDOVER + PAST_L1 * past(scratch, l1_bytes) + PAST_L2 * past(scratch, l2_bytes);
         let tasks: f64 = self.size.iter().zip(tile).map(|(&size, &length)| size as f64 / length as f64).product();
         // A tile's part of an argument is in one piece as far out as its innermost cut.
         let cuts = (0..tile.len()).filter(|&axis| tile[axis] < self.size[axis]);
@@ -134,7 +159,8 @@ impl<'a> Model<'a> {
         let source = piece(&mut (0..tile.len()).rev(), &|axis| self.shrink[axis]);
         let target = piece(&mut self.target_order.iter().copied(), &|_| 1.0) * self.shrink.iter().product::<f64>();
         let piece = source.min(target);
-        let task = compute + scratch / 32.0 * misses + self.memory / tasks * PIECE_BYTES / piece + TASK;
+        let task =
+            compute + self.rereading(tile) + scratch / 32.0 * misses + self.memory / tasks * PIECE_BYTES / piece + TASK;
         // A halo sticks out of the first tile and the last, and a ragged last tile has a shape of its own.
         let has_halo = |axis: usize| self.stages.iter().any(|stage| 2.0 * stage.sizes[axis][0] > stage.sizes[axis][1]);
         let copies = |axis| if has_halo(axis) { 3.0 } else { 1.0 + f64::from(self.size[axis] % tile[axis] > 0) };
