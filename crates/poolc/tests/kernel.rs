@@ -269,6 +269,22 @@ fn a_divisor_may_be_past_the_range_of_f32() {
 }
 
 #[test]
+fn a_cell_that_gets_many_gradients_loses_none_of_them() {
+    // Each of the small ones would vanish if it were added to the first in `f32`.
+    let (mut x, mut dy) = (Array::zeros(1025), Array::from_elem(1025, 2f32.powi(-25)));
+    (x[512], dy[0]) = (1f32, 1.0);
+    let gradient = |description: Description, x: &Array<f32, _>| {
+        let (kernel, mut dx) = (description.shape(x.shape()).stride(1).compile().unwrap(), x.clone());
+        let (dy, x) = (Tensor::from_array(&dy), Tensor::from_array(x));
+        kernel.backward(dy, Some(x), None, TensorMut::from_array(&mut dx)).unwrap();
+        dx.sum()
+    };
+    let total = 1.0 + 2f32.powi(-15);
+    assert_eq!(gradient(Description::max().kernel(1025).pad(512), &x), total);
+    assert_eq!(gradient(Description::sum().kernel(1).pad(512).border("edge"), &array![0.0]), total);
+}
+
+#[test]
 fn an_output_too_large_to_allocate_is_an_error() {
     let kernel =
         Description::max().shape([1, 1, 1, 1]).layout("NCHW").output_size([1 << 22, 1 << 23]).compile().unwrap();

@@ -30,6 +30,20 @@ pub fn taps(pool: &Pool) -> Vec<Taps> {
     pool.axes.iter().map(of_axis).collect()
 }
 
+/// No cell appears more often than this in the padded tensor.
+pub fn most_copies(pool: &Pool) -> f64 {
+    let of_axis = |axis: &Axis| {
+        let period = match pool.border {
+            Border::Ignore | Border::Constant(_) => return 1.0,
+            Border::Fold(Fold::Edge) => 1,
+            Border::Fold(_) => (axis.extent / 2).max(1),
+        };
+        let (before, after) = axis.pads();
+        1.0 + (before as f64 / period as f64).ceil() + (after as f64 / period as f64).ceil()
+    };
+    pool.axes.iter().map(of_axis).product()
+}
+
 /// The tensor that [`padded`] pools.
 pub fn pad(chain: &mut Chain, pool: &Pool, x: &Tensor) -> Result<Tensor, Error> {
     match pool.border {

@@ -109,7 +109,7 @@ impl<'p> Total<'p> {
         chain.reduce(gather, x.as_slice(), vec![(&target, finish)]);
         if folds {
             let sources = border::pad_indices(chain, self.pool, &self.pool.plane_weights(), DType::I64)?;
-            scatter::add(chain, self.pool, &sources, &target, dx)?;
+            scatter::add_at_most(border::most_copies(self.pool), chain, self.pool, &sources, &target, dx)?;
         }
         Ok(())
     }

@@ -2,22 +2,42 @@
 //!
 //! An *offset* here is an index that is flat and row-major over the pooled axes, which must be adjacent.
 
+use super::border;
 use super::chain::{Chain, Reduction, Tensor};
 use super::scalar::{arithmetic_type, single};
 use crate::Error;
-use poolc_ir::DType::I64;
-use poolc_ir::pool::Pool;
+use poolc_ir::DType::{F64, I64};
+use poolc_ir::pool::{Axis, Pool};
 use poolc_ir::{Formula, Op, Region, Scatter, View};
 use std::cmp::Reverse;
 
 /// An offset that makes a scatter fault.
 const INVALID: i64 = -2;
+/// A scatter adds in one chain. A longer one than this could round an `f32` by more than is promised.
+const MOST_F32_TERMS: f64 = 128.0;
 
-/// Each cell of `target` gets the sum of the values whose offsets name it.
+/// Each cell of `target` gets the sum of the values whose offsets name it. There is a value for each window.
 pub fn add(chain: &mut Chain, pool: &Pool, offsets: &Tensor, values: &Tensor, target: &Tensor) -> Result<(), Error> {
-    let mut values = values.clone();
-    if values.dtype != arithmetic_type(values.dtype) {
-        let widened = chain.temporary(arithmetic_type(values.dtype), values.shape.clone())?;
+    let windows = |axis: &Axis| {
+        let span = axis.span();
+        ((span.end - span.start - 1) / span.scale + 1).min(axis.outputs()) as f64
+    };
+    let most = pool.axes.iter().map(windows).product::<f64>() * border::most_copies(pool);
+    add_at_most(most, chain, pool, offsets, values, target)
+}
+
+/// The same, for any values, of which at `most` so many name one cell.
+pub fn add_at_most(
+    most: f64,
+    chain: &mut Chain,
+    pool: &Pool,
+    offsets: &Tensor,
+    values: &Tensor,
+    target: &Tensor,
+) -> Result<(), Error> {
+    let (mut values, work) = (values.clone(), if most > MOST_F32_TERMS { F64 } else { arithmetic_type(values.dtype) });
+    if values.dtype != work {
+        let widened = chain.temporary(work, values.shape.clone())?;
         copy(chain, &std::mem::replace(&mut values, widened.clone()), &widened);
     }
     scatter(chain, pool, offsets, &values, target, true)
