@@ -5,8 +5,8 @@
 //!                            y = reduce t over 1x5
 //! ```
 //!
-//! A first stage without axes only loads and maps each cell, once, where overlapping windows would each do so again. A last
-//! one only finishes and stores, and can have its lanes on another axis.
+//! A first stage without axes only loads and maps each cell, once, where overlapping windows would each do so again.
+//! A last one only finishes and stores, and can have its lanes on another axis.
 //!
 //! A reducer that is not commutative keeps its order only if inner axes go first; other orders are declined.
 
