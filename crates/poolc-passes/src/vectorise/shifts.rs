@@ -99,6 +99,10 @@ impl Block<'_> {
         (source.region.origin[axis], source.region.size[axis]) = (base + low, high + 1 - low);
         source.terms[0].taps[axis] = Taps { span: Span::SAME, edge: Edge::Inside };
         let source_lanes = Lanes::deal(&source, &self.scope, &self.machine, lanes.width..=lanes.width);
+        // One term alone may be fixed on an axis where the block's other terms are not.
+        if source_lanes.axes != lanes.axes {
+            return None;
+        }
         let code = Emitter { func: self.code.func, ops: std::mem::take(&mut self.code.ops) };
         // A loop over taps would carry every vector at once, so each vector gets the whole budget.
         let (scope, unroll) = (self.scope.clone(), self.unroll * source_lanes.vectors.len() as i64);
