@@ -6,7 +6,7 @@ use poolc_ir::pool::gcd;
 use poolc_ir::{Buffer, Func, Machine, Role, View, Window};
 
 /// Arguments of more bytes than this are taken to be beyond a core's share of the last cache.
-const LAST_CACHE_BYTES: f64 = (12 << 20) as f64;
+pub const LAST_CACHE_BYTES: usize = 12 << 20;
 /// So many streams are as many as help.
 const ENOUGH_STREAMS: f64 = 4.0;
 
@@ -34,15 +34,15 @@ impl Site<'_> {
     }
 
     pub fn is_beyond_caches(self) -> bool {
-        self.traffic() > LAST_CACHE_BYTES
+        self.traffic() > LAST_CACHE_BYTES as f64
     }
 
     /// The cycles for each byte of an argument, if it is read in so many streams at once.
     pub fn rate(self, streams: f64) -> f64 {
         let line = match self.traffic() {
             bytes if bytes <= self.machine.l2_bytes as f64 => NEAR_LINE,
-            bytes if bytes <= LAST_CACHE_BYTES => FAR_LINE,
-            _ => FAR_LINE + DISTANT_LINE / streams.min(ENOUGH_STREAMS),
+            _ if self.is_beyond_caches() => FAR_LINE + DISTANT_LINE / streams.min(ENOUGH_STREAMS),
+            _ => FAR_LINE,
         };
         line / Machine::LINE_BYTES as f64
     }

@@ -68,8 +68,9 @@ pub const CONFLICT: f64 = 1.5;
 // Tiles.
 /// To put 32 bytes in scratch, on top of their store and their load.
 pub const HANDOVER: f64 = 0.8;
-/// For each 32 bytes of scratch that is well past the size of L1, and of L2.
+/// For each 32 bytes of scratch that is well past the size of L1, of L2 and of the last cache.
 pub const PAST_L1: f64 = 2.8;
 pub const PAST_L2: f64 = 2.0;
+pub const PAST_LAST: f64 = 30.0;
 /// For each separate piece of an argument in a tile, as so many bytes that are fetched in vain.
 pub const PIECE_BYTES: f64 = 190.0;

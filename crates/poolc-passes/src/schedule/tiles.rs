@@ -1,7 +1,7 @@
 //! Chooses the tile: small enough that scratch stays in cache and threads have tasks to share, but made of whole
 //! register blocks and long rows.
 
-use super::memory::Site;
+use super::memory::{LAST_CACHE_BYTES, Site};
 use super::rates::*;
 use crate::tile::Chain;
 use itertools::Itertools;
@@ -148,7 +148,8 @@ impl<'a> Model<'a> {
         let cramped = self.units.iter().zip(tile).map(|(&unit, &length)| (unit as f64 / length as f64 - 1.0).max(0.0));
         compute *= 1.0 + CRAMPED * cramped.sum::<f64>();
         let Machine { l1_bytes, l2_bytes, .. } = *self.machine;
-        let misses = HANDOVER + PAST_L1 * past(scratch, l1_bytes) + PAST_L2 * past(scratch, l2_bytes);
+        let caches = [(PAST_L1, l1_bytes), (PAST_L2, l2_bytes), (PAST_LAST, LAST_CACHE_BYTES)];
+        let misses = HANDOVER + caches.iter().map(|&(cycles, bytes)| cycles * past(scratch, bytes)).sum::<f64>();
         let tasks: f64 = self.size.iter().zip(tile).map(|(&size, &length)| size as f64 / length as f64).product();
         // A tile's part of an argument is in one piece as far out as its innermost cut.
         let cuts = (0..tile.len()).filter(|&axis| tile[axis] < self.size[axis]);
