@@ -5,7 +5,7 @@ use crate::memory::{Lane, allocate};
 use crate::{Error, oracle};
 use poolc_ir::pool::PoolOp;
 use poolc_ir::window::Edge;
-use poolc_ir::{Affine, Binary, Expr, Formula, Reducer, Region, Scatter, Taps, Value, Var, View, Window};
+use poolc_ir::{Affine, Binary, DType, Expr, Formula, Reducer, Region, Scatter, Taps, Value, Var, View, Window};
 use std::ops::Range;
 
 /// A formula whose positions and counts have become expressions of a cell, in which `Var(n)` is coordinate `n`.
@@ -55,7 +55,8 @@ impl Interpreter<'_> {
 
     pub fn scatter(&mut self, op: &Scatter) -> Result<(), Error> {
         for_each_cell(&self.ranges(&op.region), &mut vec![], |cell| {
-            let index = match self.memory.read_bits(op.indices.buffer, self.address(&op.indices, cell))? as i64 {
+            let bits = self.memory.read_bits(op.indices.buffer, self.address(&op.indices, cell))?;
+            let index = match self.func.buffer(op.indices.buffer).dtype.decode_int(bits) {
                 -1 => return Ok(()),
                 index if (0..op.extent).contains(&index) => index,
                 _ => return Err(Error::BadIndex),
@@ -92,11 +93,11 @@ impl Interpreter<'_> {
                     let axes = reaches.iter().zip(&firsts).zip(number);
                     refill(&mut tap, axes.map(|((axis, first), j)| axis.tap(*first, *j)));
                     term.sources.iter().try_for_each(|view| self.read(view, &tap).map(|lane| stack.push(lane)))?;
-                    map.apply(self, &tap, &mut stack, term.sources.len());
+                    map.apply(self, [&tap, cell], &mut stack, term.sources.len());
                     // Sums merge as the digits of a counter carry, which is pairwise. The rest merge in turn.
                     let merges =
                         if window.reducer == Reducer::Sum { count.trailing_ones() } else { (count > 0).into() };
-                    (0..merges).for_each(|_| combine.apply(self, &[], &mut stack, 2 * width));
+                    (0..merges).for_each(|_| combine.apply(self, [&[]; 2], &mut stack, 2 * width));
                     count += 1;
                     Ok(())
                 })?;
@@ -105,13 +106,16 @@ impl Interpreter<'_> {
                 stack.extend(window.empty.iter().map(|component| Ok(component.1)));
             }
             while stack.len() > width {
-                combine.apply(self, &[], &mut stack, 2 * width);
+                combine.apply(self, [&[]; 2], &mut stack, 2 * width);
             }
             window.extras.iter().try_for_each(|view| self.read(view, cell).map(|lane| stack.push(lane)))?;
             window.outputs.iter().zip(&mut finishes).try_for_each(|(output, finish)| {
-                finish.evaluate(self, cell, &stack);
+                finish.evaluate(self, [cell; 2], &stack);
                 let address = self.address(&output.view, cell);
-                finish.results().try_for_each(|lane| self.memory.write(output.view.buffer, address, lane))
+                let mut results = finish.results();
+                results.next().map_or(Ok(()), |lane| self.memory.write(output.view.buffer, address, lane))?;
+                let passes = results.all(|check| check.is_ok_and(|mask| mask == DType::I32.ones()));
+                if passes { Ok(()) } else { Err(Error::BadIndex) }
             })
         })
     }
@@ -134,7 +138,7 @@ impl Interpreter<'_> {
 impl<'a> Program<'a> {
     fn new(formula: &'a Formula) -> Self {
         let indices = formula.nodes.iter().map(|(_, expr)| match expr {
-            Expr::Position(weights) => {
+            Expr::Position(weights) | Expr::Target(weights) => {
                 (0..).zip(weights).fold(0.into(), |sum: Affine, (n, weight)| sum + &(Affine::from(Var(n)) * *weight))
             }
             Expr::Count(axis, taps) => taps.count(&Var(*axis as u32).into()),
@@ -143,7 +147,7 @@ impl<'a> Program<'a> {
         Self { formula, indices: indices.collect(), values: vec![] }
     }
 
-    fn evaluate(&mut self, interpreter: &Interpreter, cell: &[i64], params: &[Lane]) {
+    fn evaluate(&mut self, interpreter: &Interpreter, [cell, target]: [&[i64]; 2], params: &[Lane]) {
         self.values.clear();
         for ((dtype, expr), index) in self.formula.nodes.iter().zip(&self.indices) {
             self.values.push(match expr {
@@ -151,6 +155,7 @@ impl<'a> Program<'a> {
                 Expr::Const(bits) => Ok(bits[0]),
                 Expr::Index(index) => Ok(dtype.encode_int(interpreter.index(index))),
                 Expr::Position(_) | Expr::Count(..) => Ok(dtype.encode_int(index.evaluate(&|n| cell[n.0 as usize]))),
+                Expr::Target(_) => Ok(dtype.encode_int(index.evaluate(&|n| target[n.0 as usize]))),
                 _ => arithmetic(expr, *dtype, |of| self.formula.dtype_of(of), |of| self.values[of.0 as usize]),
             });
         }
@@ -161,9 +166,9 @@ impl<'a> Program<'a> {
     }
 
     /// Replaces the top `arity` lanes of `stack` by the results for them.
-    fn apply(&mut self, interpreter: &Interpreter, cell: &[i64], stack: &mut Vec<Lane>, arity: usize) {
+    fn apply(&mut self, interpreter: &Interpreter, cells: [&[i64]; 2], stack: &mut Vec<Lane>, arity: usize) {
         let kept = stack.len() - arity;
-        self.evaluate(interpreter, cell, &stack[kept..]);
+        self.evaluate(interpreter, cells, &stack[kept..]);
         stack.truncate(kept);
         stack.extend(self.results());
     }

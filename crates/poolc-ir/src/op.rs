@@ -125,6 +125,8 @@ pub enum Expr {
     Param(usize),
     /// Only in a formula: the dot product of these weights and the cell's coordinates. Typed like `Index`.
     Position(Vec<i64>),
+    /// Only in the map of a term with one tap: the same for the coordinates of the target, and not of the tap.
+    Target(Vec<i64>),
     /// Only in a formula: how many of these taps exist for the cell's coordinate on an axis. Typed like `Index`.
     Count(usize, Box<Taps>),
 }

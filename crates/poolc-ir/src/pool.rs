@@ -140,6 +140,12 @@ impl Axis {
     }
 }
 
+impl Direction {
+    pub fn reads_indices(self) -> bool {
+        matches!(self, Self::BackwardFromIndices | Self::Unpool)
+    }
+}
+
 impl Pool {
     pub fn input_shape(&self) -> Vec<i64> {
         self.axes.iter().map(|axis| axis.extent).collect()

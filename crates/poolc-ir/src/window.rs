@@ -102,6 +102,7 @@ pub struct Term {
 pub struct Output {
     pub view: View,
     /// From the reduced tuple, then the extras' elements, to the one element stored. Its coordinates are the target's.
+    /// A second result is a check: an `i32` mask, which makes the function fault if it is clear.
     pub finish: Formula,
 }
 
@@ -132,7 +133,7 @@ pub struct LaneAxes {
     pub is_shifted: bool,
 }
 
-/// For each cell of `region` in row-major order, with `i` its `i64` in `indices`: if `0 <= i < extent`, its element
+/// For each cell of `region` in row-major order, with `i` its element of `indices`: if `0 <= i < extent`, its element
 /// of `values` goes to its address in `target` plus `i * step`. An `i` of -1 is skipped; any other is a fault.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Scatter {
@@ -264,6 +265,11 @@ impl Formula {
 
     pub fn dtype_of(&self, value: Value) -> DType {
         self.nodes[value.0 as usize].0
+    }
+
+    /// Whether it gives another result for each target of a tap.
+    pub fn names_target(&self) -> bool {
+        self.nodes.iter().any(|node| matches!(node.1, Expr::Target(_)))
     }
 
     /// Without the nodes that no result needs.

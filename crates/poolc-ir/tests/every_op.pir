@@ -17,7 +17,10 @@ func @every_op(%x: in f32[64], %at: in i64[4], %y: out f32[64] gaps, %t: scratch
       output %n(2, 1)[-2*i0]
     }
     window.reduce copy [9, 0] : f32 = -0.0 {
-      term %x(1, 0) taps [-3..-2 reflect 5, _]
+      term %x(1, 0) taps [-3..-2 reflect 5, _] {
+        %0 = window.target [3, 1] : f32
+        window.yield %0
+      }
       output %y(1, 1)
     }
   }

@@ -167,7 +167,7 @@ fn stray_accesses_and_bad_loops_are_refused() {
         ("window.scatter [] %x() to %y() at %i() step 2 extent 5", "may reach 8"),
         ("window.scatter [] %x() to %y()[3] at %i() step -1 extent 5", "may reach -1"),
         ("window.scatter [] %x() to %y() at %i()[8] step 1 extent 0", "%i may reach 8"),
-        ("window.scatter [] %x() to %y() at %x() step 1 extent 5", "indices are i64"),
+        ("window.scatter [] %x() to %y() at %x() step 1 extent 5", "indices are i32 or i64, not f32"),
         ("window.scatter [] %i() to %y() at %i() step 1 extent 5", "cannot put i64 in f32"),
     ]);
     for (signature, message) in

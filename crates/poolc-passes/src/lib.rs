@@ -43,7 +43,7 @@ pub struct Pass {
 
 /// The pipeline, from the pool level to the loop level.
 pub const PASSES: &[Pass] = &[
-    Pass { name: "lower", run: |func, _| lower::run(func) },
+    Pass { name: "lower", run: lower::run },
     // The window algorithms work on one axis at a time, so axes are separated first.
     Pass { name: "separate", run: separate::run },
     Pass { name: "factor", run: factor::run },

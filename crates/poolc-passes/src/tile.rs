@@ -10,15 +10,16 @@
 
 use crate::partial::is_whole;
 use crate::{Error, Scheduler};
-use poolc_ir::{Affine, Buffer, BufferId, Edge, Func, Loop, Machine, Op, Region, Role, Span, View, When};
+use poolc_ir::{Affine, Buffer, BufferId, Edge, Func, Loop, Machine, Op, Region, Role, Span, Taps, View, When};
 
 pub fn run(func: &mut Func, scheduler: &mut Scheduler) -> Result<(), Error> {
     let Some(chain) = Chain::of(func) else { return Ok(()) };
     let tile = scheduler.tile(func, &chain);
-    let is_legal = |axis: usize| tile[axis] >= chain.size[axis] || (tile[axis] > 0 && chain.can_tile(axis));
+    let is_legal =
+        |axis: usize| tile[axis] >= chain.size[axis] || (tile[axis] > 0 && tile[axis] % chain.grain(axis) == 0);
     if tile.len() != chain.size.len() || !(0..tile.len()).all(is_legal) {
-        let free: Vec<_> = (0..chain.size.len()).filter(|&axis| chain.can_tile(axis)).collect();
-        return Err(Error::Declined(format!("tile {tile:?} must fit {:?} and cut only axes {free:?}", chain.size)));
+        let grains: Vec<_> = (0..chain.size.len()).map(|axis| chain.grain(axis)).collect();
+        return Err(Error::Declined(format!("tile {tile:?} must cut {:?} at multiples of {grains:?}", chain.size)));
     }
     let cuts: Vec<_> = (0..tile.len())
         .filter(|&axis| tile[axis] < chain.size[axis])
@@ -53,7 +54,7 @@ pub struct Chain {
 }
 
 /// How an op uses tensors: its region, the views it reads with their spans (none: at its own cells), and those it writes.
-type Uses<'a> = (&'a Region, Vec<(&'a View, Option<&'a [poolc_ir::Taps]>)>, Vec<&'a View>);
+type Uses<'a> = (&'a Region, Vec<(&'a View, Option<&'a [Taps]>)>, Vec<&'a View>);
 
 fn uses(op: &Op) -> Option<Uses<'_>> {
     match op {
@@ -83,12 +84,24 @@ impl Chain {
         self.is_scratch[view.buffer.0 as usize]
     }
 
-    /// Whether the cells that a tile needs on this axis are a box that moves with it.
-    pub fn can_tile(&self, axis: usize) -> bool {
+    /// If a tile's length is a multiple of this, the cells that it needs are a box that moves with it. The grain of an
+    /// axis that cannot be cut is its size.
+    pub fn grain(&self, axis: usize) -> i64 {
+        if !self.can_cut(axis) {
+            return self.size[axis];
+        }
+        let period = |op| self.scratch_taps(op, axis).map(|taps| taps.span.divisor).max().unwrap_or(1);
+        self.ops.iter().map(period).fold(1, i64::saturating_mul).min(self.size[axis])
+    }
+
+    fn scratch_taps<'a>(&'a self, op: &'a Op, axis: usize) -> impl Iterator<Item = &'a Taps> {
+        let reads = uses(op).into_iter().flat_map(|uses| uses.1);
+        reads.filter(|read| self.is_scratch(read.0)).filter_map(move |read| Some(&read.1?[axis]))
+    }
+
+    fn can_cut(&self, axis: usize) -> bool {
         let all = || self.ops.iter().filter_map(uses);
-        let scratch_taps = || {
-            all().flat_map(|uses| uses.1).filter(|read| self.is_scratch(read.0)).filter_map(|read| Some(&read.1?[axis]))
-        };
+        let scratch_taps = || self.ops.iter().flat_map(|op| self.scratch_taps(op, axis));
         let is_pointwise = scratch_taps().all(|taps| taps.span == Span::SAME);
         let allows = |op: &Op| match op {
             Op::Scatter(scatter) => is_pointwise && scatter.target.strides[axis] != 0,
@@ -99,7 +112,7 @@ impl Chain {
             _ => true,
         };
         self.ops.iter().all(allows)
-            && scratch_taps().all(|taps| taps.span.divisor == 1 && !matches!(taps.edge, Edge::Fold(..)))
+            && scratch_taps().all(|taps| !matches!(taps.edge, Edge::Fold(..)))
             && all().all(|uses| uses.2.iter().all(|view| self.is_scratch(view)) || uses.0.size[axis] == self.size[axis])
     }
 
@@ -122,7 +135,10 @@ impl Chain {
                 }
                 for (view, taps) in reads.iter().filter(|read| self.is_scratch(read.0)) {
                     let span = taps.map_or(Span::SAME, |taps| taps[axis].span);
-                    let size = span.scale.saturating_mul(region.size[axis] - 1).saturating_add(span.end - span.start);
+                    // Every tile has the phase of the first.
+                    let start = region.origin[axis].constant;
+                    let end = span.limit(&(start + region.size[axis] - 1).into()).constant;
+                    let size = end.saturating_sub(span.first(&start.into()).constant);
                     needs.push((view.buffer, axis, span.first(&region.origin[axis]), size.max(1)));
                 }
             }

@@ -51,13 +51,29 @@ impl Lowered {
         options: &Options,
         observe: &mut dyn FnMut(&'static str, &Func),
     ) -> Result<Self> {
+        Self::for_calls(pool, direction, strides, options, false, observe)
+    }
+
+    /// As [`Self::strided`]. If it `may_speculate`, the IR may fault on a caller's index that is outside its window.
+    pub(crate) fn for_calls(
+        pool: &Pool,
+        direction: Direction,
+        strides: &[Vec<i64>],
+        options: &Options,
+        may_speculate: bool,
+        observe: &mut dyn FnMut(&'static str, &Func),
+    ) -> Result<Self> {
         check_direction(pool, direction)?;
         // Constants are folded as the kernel would compute them.
         let _mode = FloatMode::standard();
         let machine = options.target.machine();
-        let new_scheduler = || match options.schedule_seed {
-            Some(seed) => Scheduler::random(machine, seed),
-            None => Scheduler::new(machine, options.schedule.clone()),
+        let new_scheduler = || {
+            let mut scheduler = match options.schedule_seed {
+                Some(seed) => Scheduler::random(machine, seed),
+                None => Scheduler::new(machine, options.schedule.clone()),
+            };
+            scheduler.may_speculate = may_speculate;
+            scheduler
         };
         let (mut func, mut scheduler) = (lower::function(pool, direction, strides), new_scheduler());
         observe(Self::INPUT, &func);

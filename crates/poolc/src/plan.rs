@@ -8,7 +8,7 @@
 use crate::pipeline::dense_strides;
 use crate::tensor::{Origin, cell_count};
 use crate::{Call, DType, Direction, Element, Error, Kernel, Lowered, Options, Pool, Result, Schedule};
-use crate::{Tensor, TensorMut};
+use crate::{Tensor, TensorMut, Workers};
 use arc_swap::ArcSwap;
 use poolc_ir::pool::{Border, Operand, Reduce};
 use poolc_jit::{Argument, Launch, Program};
@@ -48,6 +48,10 @@ struct Plan {
     direction: Direction,
     /// The program takes a batch of 1 in place of the kernel's own.
     is_sample: bool,
+    /// It was made for calls that can start again, and so it may gather.
+    may_speculate: bool,
+    /// It does gather, and faults on an index that is outside its window.
+    speculates: bool,
     layouts: Vec<Layout>,
     program: Program,
 }
@@ -66,7 +70,14 @@ impl Plans {
         let lowered = Lowered::new(&plans.pool, Direction::Forward, &plans.options)?;
         let layouts = plans.pool.operands(Direction::Forward).into_iter().map(|operand| Layout::dense(operand.shape));
         let program = Program::compile(lowered.func, &plans.options.target)?;
-        let forward = Plan { direction: Direction::Forward, is_sample: false, layouts: layouts.collect(), program };
+        let forward = Plan {
+            direction: Direction::Forward,
+            is_sample: false,
+            may_speculate: false,
+            speculates: false,
+            layouts: layouts.collect(),
+            program,
+        };
         Ok(Self { schedule: lowered.schedule, forward: Some(forward), ..plans })
     }
 
@@ -125,22 +136,41 @@ impl Plans {
             let launch = Launch { repeats: samples.unwrap_or(1), workers: call.workers, guard: call.guard };
             // SAFETY: The tensors have the types, shapes and strides that the passes made this program for, and each
             // repeat has cells of its own. Outputs are borrowed exclusively, and overlap nothing.
-            Ok(unsafe { plan.program.launch(&arguments[..tensors.len()], &launch) }?)
+            match unsafe { plan.program.launch(&arguments[..tensors.len()], &launch) } {
+                Err(poolc_jit::Error::BadIndex(_)) if plan.speculates => Ok(false),
+                result => Ok(result.map(|()| true)?),
+            }
         };
         if samples == Some(0) {
             return Ok(());
         }
         if let Some(forward) = self.forward.as_ref().filter(|plan| serves(plan)) {
-            return launch(forward);
+            return launch(forward).map(drop);
         }
-        match self.others.load().iter().find(|plan| serves(plan)) {
+        let is_done = |may_speculate: bool| match self
+            .others
+            .load()
+            .iter()
+            .find(|plan| plan.may_speculate == may_speculate && serves(plan))
+        {
             Some(plan) => launch(plan),
-            None => launch(&*self.compile(direction, is_sample, tensors)?),
+            None => launch(&*self.compile(direction, is_sample, may_speculate, tensors)?),
+        };
+        // A part cannot have the other parts start again.
+        if direction.reads_indices() && !matches!(call.workers, Workers::Part { .. }) && is_done(true)? {
+            return Ok(());
         }
+        is_done(false).map(drop)
     }
 
     #[cold]
-    fn compile(&self, direction: Direction, is_sample: bool, tensors: &[&Tensor]) -> Result<Arc<Plan>> {
+    fn compile(
+        &self,
+        direction: Direction,
+        is_sample: bool,
+        may_speculate: bool,
+        tensors: &[&Tensor],
+    ) -> Result<Arc<Plan>> {
         let mut pool = self.pool.clone();
         if is_sample {
             pool.axes[0].extent = 1;
@@ -150,9 +180,10 @@ impl Plans {
         let layouts = layouts.collect::<Result<Vec<_>>>()?;
         let strides: Vec<_> = layouts.iter().map(|layout| layout.strides.clone()).collect();
         let options = Options { schedule: Schedule::default(), ..self.options.clone() };
-        let lowered = Lowered::strided(&pool, direction, &strides, &options, &mut |_, _| {})?;
+        let lowered = Lowered::for_calls(&pool, direction, &strides, &options, may_speculate, &mut |_, _| {})?;
+        let speculates = may_speculate && lowered.schedule.gather == Some(true);
         let program = Program::compile(lowered.func, &options.target)?;
-        let plan = Arc::new(Plan { direction, is_sample, layouts, program });
+        let plan = Arc::new(Plan { direction, is_sample, may_speculate, speculates, layouts, program });
         self.others.rcu(|plans| std::iter::once(&plan).chain(&**plans).take(CACHED_PLANS).cloned().collect::<Vec<_>>());
         Ok(plan)
     }

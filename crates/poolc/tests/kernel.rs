@@ -191,6 +191,21 @@ fn a_bad_index_is_an_error_on_any_thread() {
     }
 }
 
+/// Most seeds draw a gather, which must hand over to a scatter.
+#[test]
+fn an_index_may_name_a_cell_outside_its_window() {
+    let pool = Description::max().shape([6]).kernel(2).pool().unwrap();
+    for seed in 0..8 {
+        let kernel = Kernel::new(pool.clone(), Options { schedule_seed: Some(seed), ..Options::default() }).unwrap();
+        for (at, expected) in [([1i64, 2, -1], [0, 1, 2, 0, 0, 0]), ([5, 2, 2], [0, 0, 6, 0, 0, 1])] {
+            let (dy, at, mut dx) = (array![1.0f32, 2.0, 4.0], Array::from_iter(at), Array::from_elem(6, 9.0f32));
+            let (dy, at) = (Tensor::from_array(&dy), Tensor::from_array(&at));
+            kernel.backward(dy, None, Some(at), TensorMut::from_array(&mut dx)).unwrap();
+            assert_eq!(dx.to_vec(), expected.map(|cell: u8| f32::from(cell)));
+        }
+    }
+}
+
 #[test]
 fn arguments_of_the_wrong_kind_are_refused() {
     let kernel = compile(r#"{"op": "max", "shape": [4], "kernel": 2}"#);

@@ -242,6 +242,8 @@ impl<'a> Parser<'a> {
             Expr::Param(self.at.integer()?)
         } else if self.at.eat("window.position") {
             Expr::Position(self.list("[", "]", |parser| parser.at.integer())?)
+        } else if self.at.eat("window.target") {
+            Expr::Target(self.list("[", "]", |parser| parser.at.integer())?)
         } else if self.at.eat("window.count") {
             Expr::Count(self.at.integer()?, self.after(",", Self::taps)?.into())
         } else {

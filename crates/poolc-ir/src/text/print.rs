@@ -226,6 +226,7 @@ impl Printer<'_, '_> {
             Expr::Shuffle(_, _, picks) => format!("vec.shuffle {operands}, [{}]", list_with_holes(picks)),
             Expr::Part(_, n) => format!("vec.part {operands}, {n}"),
             Expr::Param(n) => format!("window.param {n}"),
+            Expr::Target(weights) => format!("window.target [{}]", list(weights)),
             Expr::Position(weights) => format!("window.position [{}]", list(weights)),
             Expr::Count(axis, taps) => format!("window.count {axis}, {taps}"),
         };

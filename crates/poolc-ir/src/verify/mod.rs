@@ -198,7 +198,10 @@ impl<'a> Verifier<'a> {
     fn definition(&mut self, value: Value, expr: &'a Expr) -> Checked {
         let ty = self.declared(value)?;
         types::check_expr(expr, ty, |operand| self.type_of(operand))?;
-        ensure!(!matches!(expr, Expr::Param(_) | Expr::Position(_) | Expr::Count(..)), "this op belongs in a formula");
+        ensure!(
+            !matches!(expr, Expr::Param(_) | Expr::Position(_) | Expr::Target(_) | Expr::Count(..)),
+            "this op belongs in a formula"
+        );
         match expr {
             Expr::Index(index) => self.index(index)?,
             Expr::Load(access) => self.access(access, ty)?,

@@ -46,7 +46,7 @@ impl Verifier<'_> {
         }
         let cell = self.enter(&op.region)?;
         let (indices, values) = (self.view(&op.indices, &cell, ONE_CELL)?, self.view(&op.values, &cell, ONE_CELL)?);
-        ensure!(indices == DType::I64, "indices are i64, not {indices}");
+        ensure!(matches!(indices, DType::I32 | DType::I64), "indices are i32 or i64, not {indices}");
         ensure!(!op.accumulate || matches!(values, DType::F32 | DType::F64), "a scatter cannot add {values}");
         ensure!(op.extent >= 0, "a scatter has an extent of {}", op.extent);
         self.writable(op.target.buffer)?;
@@ -74,7 +74,9 @@ impl Verifier<'_> {
         window.outputs.iter().try_for_each(|output| {
             self.writable(output.view.buffer)?;
             let dtype = self.view(&output.view, &cell, ONE_CELL)?;
-            self.formula(&output.finish, &params, &[dtype], &cell)
+            ensure!(!output.finish.names_target(), "a finish has only the target's position");
+            let check = (output.finish.results.len() > 1).then_some(DType::I32);
+            self.formula(&output.finish, &params, &Vec::from_iter([dtype].into_iter().chain(check)), &cell)
         })
     }
 
@@ -105,6 +107,8 @@ impl Verifier<'_> {
             Ok(if let Edge::Fold(fold, extent) = taps.edge { fold.apply(&at, extent) } else { at })
         });
         let tap = tap.collect::<Checked<Vec<_>>>()?;
+        let has_one_tap = term.taps.iter().all(|taps| taps.span.most_taps() <= 1);
+        ensure!(has_one_tap || !term.map.names_target(), "only a term with one tap may name its target");
         let sources = term.sources.iter().map(|view| self.view(view, &tap, ONE_CELL)).collect::<Checked<Vec<_>>>()?;
         self.formula(&term.map, &sources, tuple, &tap)
     }
@@ -141,7 +145,7 @@ impl Verifier<'_> {
                 Expr::Param(n) => {
                     ensure!(params.get(*n) == Some(dtype), "parameter {n} of {} is not {dtype}", names(params));
                 }
-                Expr::Position(weights) => {
+                Expr::Position(weights) | Expr::Target(weights) => {
                     ensure!(
                         weights.len() == cell.len(),
                         "a position has {} weights for {} axes",

@@ -23,7 +23,7 @@ pub fn check_expr(expr: &Expr, ty: Type, type_of: impl Fn(Value) -> Checked<Type
             ensure!(lanes.len() == ty.lanes, "a constant of {} lanes is not {ty}", lanes.len());
             ensure!(lanes.iter().all(|bits| *bits <= ty.dtype.ones()), "a constant has more bits than {}", ty.dtype);
         }
-        Expr::Index(_) | Expr::Position(_) | Expr::Count(..) => {
+        Expr::Index(_) | Expr::Position(_) | Expr::Target(_) | Expr::Count(..) => {
             let is_wide = matches!(ty.dtype, DType::I32 | DType::I64 | DType::F32 | DType::F64);
             ensure!(is_wide, "an index is i32, i64, f32 or f64, not {}", ty.dtype);
         }

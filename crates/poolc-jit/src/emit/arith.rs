@@ -28,7 +28,9 @@ impl<'a> Emitter<'a> {
                 self.shuffle(self.bits(a), self.bits(b), ty, |lane| picks[lane].map(|pick| place(pick.into())))
             }
             Expr::Part(a, n) => self.shuffle(self.bits(a), self.bits(a), ty, |lane| Some(n * ty.bytes() + lane * size)),
-            Expr::Param(_) | Expr::Position(_) | Expr::Count(..) => unreachable!("verified IR holds no formula"),
+            Expr::Param(_) | Expr::Position(_) | Expr::Target(_) | Expr::Count(..) => {
+                unreachable!("verified IR holds no formula")
+            }
         })
     }
 

@@ -4,7 +4,7 @@ use super::{Emitter, SUCCESS, VECTOR_BYTES, integer_vector, vector_type};
 use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::types::*;
 use cranelift_codegen::ir::{self, InstBuilder, MemFlagsData};
-use poolc_ir::{Access, Scatter, Type, Value};
+use poolc_ir::{Access, DType, Scatter, Type, Value};
 use smallvec::SmallVec;
 
 const UNALIGNED: MemFlagsData = MemFlagsData::new().with_notrap();
@@ -72,7 +72,10 @@ impl Emitter<'_> {
         let [indices, values, target] =
             [&scatter.indices, &scatter.values, &scatter.target].map(|view| self.locate(view.buffer, &view.offset, 0));
         let [inside, outside, fault, done] = [(); 4].map(|()| self.builder.create_block());
-        let index = self.builder.ins().load(I64, UNALIGNED, indices.0, indices.1);
+        let index = match self.func.buffer(scatter.indices.buffer).dtype {
+            DType::I32 => self.builder.ins().sload32(UNALIGNED, indices.0, indices.1),
+            _ => self.builder.ins().load(I64, UNALIGNED, indices.0, indices.1),
+        };
         let is_inside = self.builder.ins().icmp_imm_s(IntCC::UnsignedLessThan, index, scatter.extent.max(0));
         self.builder.ins().brif(is_inside, inside, &[], outside, &[]);
 

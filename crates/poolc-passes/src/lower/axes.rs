@@ -27,7 +27,7 @@ struct Strided {
 /// The op must have output cells.
 pub fn canonicalise(op: &PoolOp) -> Job {
     let (pool, operands) = (&op.pool, op.pool.operands(op.direction));
-    let reads_indices = matches!(op.direction, Direction::BackwardFromIndices | Direction::Unpool);
+    let reads_indices = op.direction.reads_indices();
     let is_forward = op.direction == Direction::Forward;
     let finds_winners = matches!(pool.reduce, Reduce::Extreme { .. }) && (!is_forward || pool.indices.is_some());
     let scatters = reads_indices || (!is_forward && (finds_winners || matches!(pool.border, Border::Fold(_))));

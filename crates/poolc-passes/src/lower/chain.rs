@@ -7,9 +7,8 @@ use poolc_ir::{DType, Formula, Func, Op, Output, Reducer, Region, Span, Taps, Te
 
 const MAX_TENSOR_BYTES: i64 = 1 << 47;
 
-pub struct Chain<'f> {
-    pub func: &'f mut Func,
-    pub ops: Vec<Op>,
+pub struct Chain {
+    pub func: Func,
 }
 
 #[derive(Clone)]
@@ -23,7 +22,7 @@ pub struct Tensor {
 pub struct Reduction {
     pub reducer: Reducer,
     pub empty: Vec<(DType, u64)>,
-    pub term: Term,
+    terms: Vec<Term>,
 }
 
 impl Tensor {
@@ -35,8 +34,20 @@ impl Tensor {
 
 impl Reduction {
     pub fn new(reducer: Reducer, sources: &[&Tensor], taps: Vec<Taps>, map: Formula) -> Self {
+        Self::of_terms(reducer, sources, std::iter::once(taps), map)
+    }
+
+    /// With a term for each set of taps, unless that is empty.
+    pub fn of_terms(
+        reducer: Reducer,
+        sources: &[&Tensor],
+        taps: impl Iterator<Item = Vec<Taps>>,
+        map: Formula,
+    ) -> Self {
         let dtypes: Vec<_> = map.results.iter().map(|&result| map.dtype_of(result)).collect();
-        Self { reducer, empty: reducer.identity(&dtypes), term: Term { sources: views(sources), taps, map } }
+        let taps = taps.filter(|taps| taps.iter().all(|taps| taps.span.most_taps() > 0));
+        let terms = taps.map(|taps| Term { sources: views(sources), taps, map: map.clone() }).collect();
+        Self { reducer, empty: reducer.identity(&dtypes), terms }
     }
 
     /// Over the windows of `pool`, whose border must be ignored.
@@ -52,7 +63,13 @@ impl Reduction {
     }
 }
 
-impl Chain<'_> {
+impl Chain {
+    /// A function like `func`, whose body is what `write` appends.
+    pub fn build(func: &Func, write: impl FnOnce(&mut Self) -> Result<(), Error>) -> Result<Func, Error> {
+        let mut chain = Self { func: Func { body: vec![], ..func.clone() } };
+        write(&mut chain).map(|()| chain.func)
+    }
+
     pub fn temporary(&mut self, dtype: DType, shape: Vec<i64>) -> Result<Tensor, Error> {
         let region = Region::whole(shape);
         if region.cells() > MAX_TENSOR_BYTES / dtype.bytes() as i64 {
@@ -65,13 +82,12 @@ impl Chain<'_> {
 
     /// Appends a window op. Its outputs have one shape, and each comes with its finish.
     pub fn reduce(&mut self, reduction: Reduction, extras: &[&Tensor], outputs: Vec<(&Tensor, Formula)>) {
-        let Reduction { reducer, empty, term } = reduction;
-        let has_taps = term.taps.iter().all(|taps| taps.span.most_taps() > 0);
-        self.ops.push(Op::Window(Box::new(Window {
+        let Reduction { reducer, empty, terms } = reduction;
+        self.func.body.push(Op::Window(Box::new(Window {
             region: Region::whole(outputs[0].0.shape.clone()),
             reducer,
             empty,
-            terms: has_taps.then_some(term).into_iter().collect(),
+            terms,
             extras: views(extras),
             outputs: outputs.into_iter().map(|(to, finish)| Output { view: to.view.clone(), finish }).collect(),
             lanes: None,
@@ -85,8 +101,8 @@ impl Chain<'_> {
     }
 
     pub fn fill_with_zeros(&mut self, target: &Tensor) {
-        let no_taps = vec![Taps::clipped(Span::slide(0, 1, 1, 0), 0..0)];
-        self.reduce_into(Reduction::new(Reducer::Copy, &[], no_taps, Formula::param(0, target.dtype)), target);
+        let nothing = Reduction::of_terms(Reducer::Copy, &[], std::iter::empty(), Formula::param(0, target.dtype));
+        self.reduce_into(nothing, target);
     }
 }
 

@@ -4,7 +4,7 @@ use super::chain::{Chain, Reduction, Tensor};
 use super::count::Count;
 use super::float::through_abs;
 use super::scalar::{Scalar, arithmetic_type, fraction_bits, single, tuple};
-use super::{border, scatter};
+use super::{Route, border, gather, scatter};
 use crate::Error;
 use poolc_ir::DType::{self, *};
 use poolc_ir::pool::{Border, Pool};
@@ -85,18 +85,24 @@ impl Extreme<'_> {
     }
 
     /// Each window's gradient goes to its winner.
-    pub fn backward(self, chain: &mut Chain, dy: &Tensor, x: &Tensor, dx: &Tensor) -> Result<(), Error> {
-        let (offsets, weights) = (chain.temporary(I64, dy.shape.clone())?, self.pool.plane_weights());
+    pub fn backward(self, chain: &mut Chain, route: Route, dy: &Tensor, x: &Tensor, dx: &Tensor) -> Result<(), Error> {
+        let weights = self.pool.plane_weights();
+        let index = if route == Route::Gather { I32 } else { self.lanes(&weights).1 };
+        let offsets = chain.temporary(index, dy.shape.clone())?;
+        let add = |chain: &mut Chain, values: &Tensor, target: &Tensor| match route {
+            Route::Scatter => scatter::add(chain, self.pool, &offsets, values, target),
+            Route::Gather => gather::add(chain, self.pool, &weights, &offsets, values, target),
+        };
         let y = self.abs.then(|| chain.temporary(x.dtype, dy.shape.clone())).transpose()?;
         self.winners(chain, x, y.as_ref(), Winners { target: &offsets, weights: &weights, origin: None })?;
-        let Some(y) = y else { return scatter::add(chain, self.pool, &offsets, dy, dx) };
+        let Some(y) = y else { return add(chain, dy, dx) };
 
         // A NaN that wins gets a gradient of NaN, and one that loses gets 0. Only `y` tells them apart.
         let work = arithmetic_type(dy.dtype);
         let (shares, totals) = (chain.temporary(work, dy.shape.clone())?, chain.temporary(work, dx.shape.clone())?);
         let share = single(|f| dy.param(f, 0).to(work).unless(y.param(f, 1).to(work).is_nan(), f64::NAN));
         chain.reduce(Reduction::of_cells(dy, Formula::param(0, dy.dtype)), &[&y], vec![(&shares, share)]);
-        scatter::add(chain, self.pool, &offsets, &shares, &totals)?;
+        add(chain, &shares, &totals)?;
         let gradient = single(|f| through_abs(f.param(0, work), x.param(f, 1).to(work)).to(dx.dtype));
         chain.reduce(Reduction::of_cells(&totals, Formula::param(0, work)), &[x], vec![(dx, gradient)]);
         Ok(())

@@ -1,8 +1,8 @@
 //! `pool` becomes a flat chain of `window` and `scatter` ops over whole tensors.
 //!
 //! No other pass sees a pool op, so this one owns the numerics: accumulator types, rounding, NaNs and empty windows.
-//! It chooses nothing about speed except the cheapest formula that is still right. It declines only past a limit,
-//! when an op that is for floats has another type, or when the op is not alone.
+//! Its one choice from the schedule is the [`Route`]. It declines only past a limit, when an op that is for floats has
+//! another type, or when the op is not alone.
 
 mod axes;
 mod border;
@@ -10,6 +10,7 @@ mod chain;
 mod count;
 mod extreme;
 mod float;
+mod gather;
 mod integer;
 mod power;
 mod scalar;
@@ -18,13 +19,20 @@ mod scatter;
 mod tests;
 mod transpose;
 
-use crate::Error;
+use crate::{Error, Scheduler};
 use axes::Job;
 use chain::{Chain, Tensor};
 use extreme::{Extreme, Winners};
 use float::{Norm, Total};
 use poolc_ir::pool::{Direction, Divisor, Operand, Pool, PoolOp, Reduce};
 use poolc_ir::{Buffer, Func, Op, Role, View};
+
+/// How values reach the cells that indices name.
+#[derive(Clone, Copy, PartialEq)]
+enum Route {
+    Scatter,
+    Gather,
+}
 
 /// A function that holds one pool op, with a buffer for each operand.
 ///
@@ -53,7 +61,7 @@ fn argument(func: &mut Func, operand: &Operand, strides: &[i64]) -> View {
 }
 
 /// Replaces the pool op of the function's body, if it has one. After an error the function is as it was.
-pub fn run(func: &mut Func) -> Result<(), Error> {
+pub fn run(func: &mut Func, scheduler: &mut Scheduler) -> Result<(), Error> {
     let op = match func.body.as_slice() {
         [Op::Pool(op)] => op,
         // Lowering picks a rank, which all the windows of a function must share.
@@ -62,14 +70,11 @@ pub fn run(func: &mut Func) -> Result<(), Error> {
         }
         _ => return Ok(()),
     };
-    let mut lowered = Func { body: vec![], ..func.clone() };
-    let mut chain = Chain { func: &mut lowered, ops: vec![] };
-    lower(&mut chain, op)?;
-    *func = Func { body: chain.ops, ..lowered };
+    *func = lower(func, op, scheduler)?;
     Ok(())
 }
 
-fn lower(chain: &mut Chain, op: &PoolOp) -> Result<(), Error> {
+fn lower(func: &Func, op: &PoolOp, scheduler: &mut Scheduler) -> Result<Func, Error> {
     let needs_floats = matches!(op.direction, Direction::Backward | Direction::BackwardFromIndices)
         || matches!(op.pool.reduce, Reduce::Lp { .. } | Reduce::Extreme { abs: true, .. });
     if needs_floats && !op.pool.dtype.is_float() {
@@ -77,35 +82,55 @@ fn lower(chain: &mut Chain, op: &PoolOp) -> Result<(), Error> {
     }
     let is_forward = op.direction == Direction::Forward;
     let (input, output) = (op.pool.input_shape(), op.pool.output_shape());
-    if !is_forward && input.contains(&0) {
-        return Ok(());
-    }
-    if output.contains(&0) {
-        if let Some(view) = op.views.last().filter(|_| !is_forward) {
-            chain.fill_with_zeros(&Tensor { view: view.clone(), dtype: op.pool.dtype.storage(), shape: input });
-        }
-        return Ok(());
+    if output.contains(&0) || (!is_forward && input.contains(&0)) {
+        let gradient = op.views.last().filter(|_| !is_forward && !input.contains(&0));
+        return Chain::build(func, |chain| {
+            if let Some(view) = gradient {
+                chain.fill_with_zeros(&Tensor { view: view.clone(), dtype: op.pool.dtype.storage(), shape: input });
+            }
+            Ok(())
+        });
     }
 
     let job = axes::canonicalise(op);
-    match (op.direction, job.tensors.as_slice()) {
-        (Direction::BackwardFromIndices | Direction::Unpool, [values, indices, target]) => {
-            let offsets = scatter::offsets(chain, &job.pool, indices, &job.weights)?;
-            let scatter = if op.direction == Direction::Unpool { scatter::assign } else { scatter::add };
-            scatter(chain, &job.pool, &offsets, values, target)
+    let by = |route| match op.direction.reads_indices() {
+        true => Chain::build(func, |chain| send(chain, &job, op.direction, route)),
+        false => Chain::build(func, |chain| reduce(chain, &job, is_forward, route)),
+    };
+    let scattered = by(Route::Scatter)?;
+    if !gather::suits(&job, op.direction) {
+        return Ok(scattered);
+    }
+    let gathered = by(Route::Gather)?;
+    Ok(if scheduler.gathers(&gathered, &scattered, op.direction.reads_indices()) { gathered } else { scattered })
+}
+
+/// Sends values to the caller's indices.
+fn send(chain: &mut Chain, job: &Job, direction: Direction, route: Route) -> Result<(), Error> {
+    let (pool, weights) = (&job.pool, &job.weights);
+    let [values, indices, target] = [0, 1, 2].map(|n| &job.tensors[n]);
+    match route {
+        Route::Scatter => {
+            let offsets = scatter::offsets(chain, pool, indices, weights)?;
+            let scatter = if direction == Direction::Unpool { scatter::assign } else { scatter::add };
+            scatter(chain, pool, &offsets, values, target)
         }
-        _ => reduce(chain, &job, is_forward),
+        Route::Gather => {
+            let indices = gather::checked(chain, pool, indices, weights)?;
+            let gather = if direction == Direction::Unpool { gather::assign } else { gather::add };
+            gather(chain, pool, weights, &indices, values, target)
+        }
     }
 }
 
 /// The forward op, or its gradient.
-fn reduce(chain: &mut Chain, job: &Job, is_forward: bool) -> Result<(), Error> {
+fn reduce(chain: &mut Chain, job: &Job, is_forward: bool, route: Route) -> Result<(), Error> {
     let (pool, tensors) = (&job.pool, &job.tensors);
     let total = match pool.reduce {
         Reduce::Extreme { largest, abs, empty } => {
             let extreme = Extreme { pool, largest, abs, empty };
             return match &pool.indices {
-                _ if !is_forward => extreme.backward(chain, &tensors[0], &tensors[1], &tensors[2]),
+                _ if !is_forward => extreme.backward(chain, route, &tensors[0], &tensors[1], &tensors[2]),
                 None => extreme.values(chain, &tensors[0], &tensors[1]),
                 Some(space) => {
                     let origin = space.empty_is_origin.then_some(job.origin.as_slice());

@@ -65,7 +65,7 @@ fn scatter(
     let strides = pool.axes.iter().zip(&target.view.strides);
     let strides = strides.map(|(axis, &stride)| if axis.window.is_some() { 0 } else { stride }).collect();
     chain.fill_with_zeros(target);
-    chain.ops.push(Op::Scatter(Box::new(Scatter {
+    chain.func.body.push(Op::Scatter(Box::new(Scatter {
         region: Region::whole(values.shape.clone()),
         indices: offsets.view.clone(),
         values: values.view.clone(),

@@ -1,12 +1,12 @@
 //! The interpreter must give the same answer before the pass, when it is the oracle, and after it.
 
 use super::{function, run};
-use crate::Error;
+use crate::{Error, Schedule, Scheduler};
 use fastrand::Rng;
 use poolc_ir::DType::{self, *};
 use poolc_ir::pool::{Axis, Border, Direction, Divisor, Geometry, IndexSpace, Pool, Reduce};
 use poolc_ir::window::Fold;
-use poolc_ir::{Func, Op, Role, Window, verify};
+use poolc_ir::{Func, Machine, Op, Role, Window, verify};
 
 const AVERAGE: Reduce = Reduce::Mean { divisor: Divisor::Summed, scale: 1.0, truncate: false };
 
@@ -35,15 +35,21 @@ fn dense(pool: &Pool, direction: Direction) -> Func {
     function(pool, direction, &strides)
 }
 
-fn lowered(func: &Func) -> Func {
+/// It gathers only if it is asked to, and can.
+fn lower(func: &mut Func, gathers: bool) -> Result<(), Error> {
+    let machine = Machine { vector_bytes: 16, vector_registers: 16, converts_f16: false, l1_bytes: 1, l2_bytes: 1 };
+    run(func, &mut Scheduler::new(machine, Schedule { gather: Some(gathers), ..Schedule::default() }))
+}
+
+fn lowered(func: &Func, gathers: bool) -> Func {
     let mut lowered = func.clone();
-    run(&mut lowered).unwrap();
+    lower(&mut lowered, gathers).unwrap();
     verify(&lowered).unwrap_or_else(|error| panic!("{error}\n{func}\n{lowered}"));
     lowered
 }
 
 fn only_window(func: &Func) -> Window {
-    match lowered(func).body.as_slice() {
+    match lowered(func, false).body.as_slice() {
         [Op::Window(window)] => *window.clone(),
         ops => panic!("{ops:?}"),
     }
@@ -67,9 +73,14 @@ fn interpret(func: &Func, inputs: &[Vec<u64>]) -> Option<Vec<(DType, Vec<u64>)>>
 
 /// Floats may differ by a rounding of their type. Returns whether the op ran without a fault.
 fn check(func: &Func, inputs: &[Vec<u64>]) -> bool {
-    let after = lowered(func);
+    let (after, gathering) = (lowered(func, false), lowered(func, true));
     let (want, got) = (interpret(func, inputs), interpret(&after, inputs));
     assert_eq!(got.is_some(), want.is_some(), "only one faults\n{func}\n{after}");
+    if gathering != after {
+        let gathered = interpret(&gathering, inputs);
+        let may_stray = gathered.is_none() && func.buffers.iter().any(|buffer| buffer.name == "indices");
+        assert!(may_stray || gathered == got, "a gather differs from a scatter\n{func}\n{gathering}");
+    }
     for ((dtype, want), (_, got)) in want.iter().flatten().zip(got.iter().flatten()) {
         let tolerance = [1e-3, 8e-3, 2e-6, 2e-13].get(*dtype as usize);
         for (n, (&want, &got)) in want.iter().zip(got).enumerate() {
@@ -268,6 +279,22 @@ fn an_index_names_only_cells_of_its_own_plane() {
 }
 
 #[test]
+fn a_gather_takes_just_the_indices_in_their_windows() {
+    let pool = indexed(&[slide(5, 3, 2, 1), slide(4, 3, 2, 1)], &[4, 1]);
+    let func = lowered(&dense(&pool, Direction::BackwardFromIndices), true);
+    let taken = |window: usize| {
+        let is_taken = |&index: &i64| {
+            let indices = (0..6).map(|at| if at == window { index } else { -1 } as u64);
+            interpret(&func, &[vec![1; 6], indices.collect()]).is_some()
+        };
+        Vec::from_iter((-6..30).chain([1 << 32, i64::MIN]).filter(is_taken))
+    };
+    assert_eq!(taken(0), [-1, 0, 1, 4, 5]);
+    assert_eq!(taken(3), [-1, 5, 6, 7, 9, 10, 11, 13, 14, 15]);
+    assert_eq!(taken(4), [-1, 12, 13, 16, 17]);
+}
+
+#[test]
 fn integer_means_round_exactly_at_and_beside_ties() {
     let rng = &mut Rng::with_seed(2);
     for dtype in [U8, I8, U16, I16, I32, I64] {
@@ -313,7 +340,7 @@ fn limits_are_named() {
         (plain(U8, padded, &[huge, huge]), "2^53"),
         (plain(I64, AVERAGE, &[slide(1 << 32, 1 << 32, 1, 0)]), "2^31"),
     ] {
-        let outcome = run(&mut dense(&pool, Direction::Forward));
+        let outcome = lower(&mut dense(&pool, Direction::Forward), false);
         assert!(matches!(&outcome, Err(Error::Limit(message)) if message.contains(limit)), "{outcome:?}");
     }
 }
@@ -322,5 +349,5 @@ fn limits_are_named() {
 fn a_pool_op_among_others_is_declined() {
     let mut func = dense(&plain(F32, Reduce::Sum, &[slide(4, 2, 2, 0)]), Direction::Forward);
     func.body.push(func.body[0].clone());
-    assert!(matches!(run(&mut func), Err(Error::Declined(reason)) if reason.contains("only op")));
+    assert!(matches!(lower(&mut func, false), Err(Error::Declined(reason)) if reason.contains("only op")));
 }

@@ -51,7 +51,7 @@ pub fn misses_cells(pool: &Pool) -> bool {
 }
 
 /// The targets that tap each source. Either the scale or the step must be 1.
-fn transposed(span: Span) -> Span {
+pub fn transposed(span: Span) -> Span {
     // Target `o` taps `i` if `scale*o + start < divisor*(i + 1) <= scale*o + end`.
     let (scale, divisor) = (span.divisor, span.scale);
     Span {

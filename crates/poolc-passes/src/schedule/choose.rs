@@ -11,7 +11,7 @@ use crate::tile::Chain;
 use crate::vectorise::lane_count;
 use crate::{factor, separate};
 use poolc_ir::pool::gcd;
-use poolc_ir::{Op, Role, Window};
+use poolc_ir::{Func, Machine, Op, Role, Window};
 
 /// A tile gains little from rows longer than this.
 const LONG_ROW_BYTES: i64 = 1024;
@@ -43,6 +43,12 @@ fn unfactored(site: Site, window: &Window) -> (Vec<i64>, f64) {
 
 pub fn tile(site: Site, chain: &Chain) -> Vec<i64> {
     tiles::best(site, chain, &|window| unfactored(site, window)).0
+}
+
+/// Of a function that has just been lowered.
+pub fn cycles(machine: &Machine, func: &Func) -> f64 {
+    let site = Site { machine, buffers: &func.buffers };
+    Chain::of(func).map_or(f64::INFINITY, |chain| tiles::best(site, &chain, &|window| unfactored(site, window)).1)
 }
 
 /// A scatter has so many instructions for each cache line that the processor cannot look far enough ahead by itself.

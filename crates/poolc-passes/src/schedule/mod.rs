@@ -26,6 +26,9 @@ const UNROLL: u16 = 160;
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Schedule {
+    /// For `lower`: whether values reach their indices by a gather, and not by a scatter.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub gather: Option<bool>,
     /// For `separate`: the axes that each stage reduces.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub stages: Vec<Vec<Vec<usize>>>,
@@ -92,6 +95,9 @@ impl std::str::FromStr for Schedule {
 
 pub struct Scheduler {
     pub machine: Machine,
+    /// Whether it may choose a gather that faults on a caller's index outside its window. Only a caller who can then
+    /// run a scatter should allow that.
+    pub may_speculate: bool,
     given: Schedule,
     used: Schedule,
     chance: Option<fastrand::Rng>,
@@ -110,7 +116,7 @@ fn site<'a>(machine: &'a Machine, func: &'a Func) -> Site<'a> {
 
 impl Scheduler {
     pub fn new(machine: Machine, given: Schedule) -> Self {
-        Self { machine, given, used: Schedule::default(), chance: None }
+        Self { machine, may_speculate: false, given, used: Schedule::default(), chance: None }
     }
 
     /// Draws a legal schedule, for the fuzzer and for searches.
@@ -126,6 +132,15 @@ impl Scheduler {
     /// The generator, for the choices that are left to chance. The rest stay sensible, so that a draw is worth timing.
     fn draw(chance: &mut Option<fastrand::Rng>) -> Option<&mut fastrand::Rng> {
         chance.as_mut().and_then(|rng| (rng.u8(..3) > 0).then_some(rng))
+    }
+
+    pub(crate) fn gathers(&mut self, gathered: &Func, scattered: &Func, speculates: bool) -> bool {
+        let gathers = self.given.gather.unwrap_or_else(|| match Self::draw(&mut self.chance) {
+            _ if speculates && !self.may_speculate => false,
+            Some(rng) => rng.u8(..4) > 0,
+            None => choose::cycles(&self.machine, gathered) < choose::cycles(&self.machine, scattered),
+        });
+        *self.used.gather.insert(gathers)
     }
 
     pub(crate) fn stages(&mut self, func: &Func, window: &Window) -> Vec<Vec<usize>> {

@@ -89,7 +89,7 @@ pub struct Model<'a> {
 pub fn work(formula: &Formula) -> f64 {
     let mut varies: SmallVec<[bool; 32]> = SmallVec::new();
     for (_, expr) in &formula.nodes {
-        let is_source = matches!(expr, Expr::Param(_) | Expr::Position(_));
+        let is_source = matches!(expr, Expr::Param(_) | Expr::Position(_) | Expr::Target(_));
         varies.push(is_source || expr.operands().iter().any(|operand| varies[operand.0 as usize]));
     }
     let cycles = |expr: &Expr| match expr {

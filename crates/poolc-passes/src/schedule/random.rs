@@ -43,11 +43,10 @@ pub fn factors(rng: &mut Rng, window: &Window, axis: usize) -> Vec<Factor> {
 pub fn tile(rng: &mut Rng, chain: &Chain) -> Vec<i64> {
     // Each ragged axis doubles the code.
     let mut cuts = 0..3;
-    let length =
-        |(axis, &size): (usize, &i64)| match chain.can_tile(axis) && size > 1 && rng.bool() && cuts.next().is_some() {
-            true => up_to(rng, size),
-            false => size,
-        };
+    let length = |(axis, &size): (usize, &i64)| match chain.grain(axis) {
+        grain if grain < size && rng.bool() && cuts.next().is_some() => grain * up_to(rng, size / grain),
+        _ => size,
+    };
     chain.size.iter().enumerate().map(length).collect()
 }
 

@@ -21,6 +21,8 @@ pub const SHUFFLE: f64 = 0.38;
 pub const IRREGULAR: f64 = 2.5;
 /// For each combination whose operand has no register.
 pub const SPILL: f64 = 0.46;
+/// For each cell of a scatter.
+pub const SCATTER: f64 = 1.9;
 
 // Loops.
 pub const BLOCK: f64 = 0.3;

@@ -7,21 +7,19 @@ use crate::tile::Chain;
 use itertools::Itertools;
 use poolc_ir::{Machine, Op, Region, Role, Span, Window};
 
-/// Cycles for each cell of a scatter.
-const SCATTER: f64 = 3.0;
-
 /// One op of the chain.
 struct Stage {
     /// For each cell.
     cycles: f64,
     scratch_bytes: f64,
-    /// On each axis, its cells for a tile of length 1, of length 2 and of the whole output.
+    /// On each axis, its cells for a tile of one grain, of two and of the whole output.
     sizes: Vec<[f64; 3]>,
 }
 
 struct Model<'a> {
     machine: &'a Machine,
     size: &'a [i64],
+    grains: Vec<i64>,
     stages: Vec<Stage>,
     /// On each axis, the longest block that an op of the chain would like.
     units: Vec<i64>,
@@ -43,9 +41,9 @@ pub type Price<'a> = &'a dyn Fn(&Window) -> (Vec<i64>, f64);
 /// The best tile, and about how many cycles the chain takes with it.
 pub fn best(site: Site, chain: &Chain, price: Price) -> (Vec<i64>, f64) {
     let model = Model::new(site, chain, price);
-    let free = (0..chain.size.len()).filter(|&axis| chain.can_tile(axis) && chain.size[axis] > 1);
+    let free = (0..chain.size.len()).filter(|&axis| model.grains[axis] < chain.size[axis]);
     let line = (Machine::LINE_BYTES as f64 / model.element_bytes) as i64;
-    let least = |axis: usize| if axis + 1 == chain.size.len() { line } else { 1 };
+    let least = |axis: usize| model.grains[axis] * if axis + 1 == chain.size.len() { line } else { 1 };
     let options: Vec<_> = free.map(|axis| (axis, lengths(chain.size[axis], model.units[axis], least(axis)))).collect();
     let mut tile = chain.size.clone();
     let mut least = model.cycles(&tile);
@@ -77,11 +75,12 @@ fn past(bytes: f64, cache: usize) -> f64 {
 impl<'a> Model<'a> {
     fn new(site: Site<'a>, chain: &'a Chain, price: Price) -> Self {
         let size = &chain.size;
-        let regions = [1, 2, i64::MAX].map(|length| {
-            let length = |axis: usize| if chain.can_tile(axis) { size[axis].min(length) } else { size[axis] };
+        let grains: Vec<_> = (0..size.len()).map(|axis| chain.grain(axis)).collect();
+        let regions = [1, 2, i64::MAX].map(|count| {
+            let length = |axis: usize| size[axis].min(grains[axis].saturating_mul(count));
             chain.regions(&Region::whole((0..size.len()).map(length).collect()))
         });
-        let mut units = vec![1; size.len()];
+        let mut units = grains.clone();
         let stage = |(n, op): (usize, &Op)| {
             let sizes = |axis: usize| regions.each_ref().map(|all| all[n].size[axis] as f64);
             let sizes: Vec<_> = (0..size.len()).map(sizes).collect();
@@ -90,7 +89,7 @@ impl<'a> Model<'a> {
             for (axis, unit) in units.iter_mut().enumerate() {
                 // An op before a stride has more cells than the tile.
                 let [one, two, _] = sizes[axis];
-                let wanted = (block[axis] as f64 / (two - one).max(1.0)).ceil() as i64;
+                let wanted = (block[axis] as f64 / (two - one).max(1.0)).ceil() as i64 * grains[axis];
                 *unit = wanted.min(size[axis]).max(*unit);
             }
             let written = window.outputs.iter().map(|output| &site.buffers[output.view.buffer.0 as usize]);
@@ -117,6 +116,7 @@ impl<'a> Model<'a> {
             source_spans: first_taps.into_iter().flatten().map(|taps| taps.span).collect(),
             machine: site.machine,
             size,
+            grains,
             stages,
             units,
         }
@@ -125,7 +125,11 @@ impl<'a> Model<'a> {
     /// How many cells of an op a tile needs on one axis.
     fn cells(&self, stage: &Stage, tile: &[i64], axis: usize) -> f64 {
         let [one, two, all] = stage.sizes[axis];
-        if tile[axis] == self.size[axis] { all } else { (one + (two - one) * (tile[axis] - 1) as f64).min(all) }
+        if tile[axis] == self.size[axis] {
+            all
+        } else {
+            (one + (two - one) * (tile[axis] / self.grains[axis] - 1) as f64).min(all)
+        }
     }
 
     /// The cycles to read again what the tile before has read, if that is no longer in the cache.

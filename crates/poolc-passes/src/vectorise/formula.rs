@@ -14,6 +14,8 @@ pub struct Cells<'a> {
     /// Whether each lane has a cell at all.
     pub present: &'a [bool],
     pub shift: &'a dyn Fn(usize, usize) -> i64,
+    /// If these are taps, the cells that they are reduced into.
+    pub targets: Option<&'a Cells<'a>>,
 }
 
 impl Cells<'_> {
@@ -42,6 +44,7 @@ impl Block<'_> {
                 Expr::Param(n) => params[*n],
                 Expr::Const(bits) => self.code.splat(ty, bits[0]),
                 Expr::Position(weights) => self.position(ty, weights, cells),
+                Expr::Target(weights) => self.position(ty, weights, cells.targets.unwrap_or(cells)),
                 Expr::Count(axis, taps) => self.count(ty, *axis, taps, cells),
                 _ => self.code.emit(ty, expr.clone().map_operands(|operand| values[operand.0 as usize])),
             };

@@ -4,6 +4,7 @@ use crate::edges::Stretch;
 use crate::scope::Scope;
 use itertools::Itertools;
 use poolc_ir::{Machine, Window};
+use smallvec::SmallVec;
 use std::ops::RangeInclusive;
 
 pub struct Lanes {
@@ -44,6 +45,11 @@ impl Lanes {
         }
         let extents = (0..size.len()).map(|axis| 0..if axes.contains(&axis) { 1 } else { size[axis] });
         Self { rows: extents.multi_cartesian_product().collect(), axes, width, vectors, coordinates }
+    }
+
+    /// Whether each lane of one of the vectors has a cell.
+    pub fn filled(&self, vector: &[usize]) -> SmallVec<[bool; 64]> {
+        (0..self.width).map(|lane| lane < vector.len()).collect()
     }
 
     /// A cell's offset from the block's origin, on a lane axis.

@@ -5,6 +5,7 @@
 //! fall outside the data are left out or masked at compile time wherever [`crate::elide`] has fixed a block's place.
 //! Elsewhere they become loop bounds, and a block whose lanes would disagree about them is computed cell by cell.
 
+mod checks;
 mod formula;
 mod lanes;
 mod reduce;
@@ -14,6 +15,7 @@ mod taps;
 use crate::emit::{Emitter, access};
 use crate::scope::{Scope, rewrite};
 use crate::{Error, Scheduler};
+use checks::Checks;
 use formula::Cells;
 use itertools::Itertools;
 use lanes::Lanes;
@@ -30,6 +32,7 @@ const MOST_VALUES: usize = 1 << 20;
 
 pub fn run(func: &mut Func, scheduler: &mut Scheduler) -> Result<(), Error> {
     let (machine, unroll) = (scheduler.machine, scheduler.unroll());
+    let mut checks = Checks::new(&machine);
     rewrite(func, |func, scope, op| match op {
         Op::Window(window) if window.region.cells() == 0 => Ok(vec![]),
         Op::Window(window) if window.lanes.is_none() => {
@@ -44,11 +47,14 @@ pub fn run(func: &mut Func, scheduler: &mut Scheduler) -> Result<(), Error> {
             let combiners = &[false, true].map(|has_data| window.reducer.combine(&window.dtypes(), has_data));
             let mut block =
                 Block { code, window: &window, scope: scope.clone(), lanes: &lanes, combiners, machine, unroll };
-            block.expand();
+            block.expand(&mut checks);
+            checks.record(&mut block.code);
             Ok(block.code.ops)
         }
         other => Ok(vec![other]),
-    })
+    })?;
+    checks.test(func);
+    Ok(())
 }
 
 /// As many lanes as a register holds of the widest type before the finishes.
@@ -83,7 +89,7 @@ struct Block<'a> {
 }
 
 impl Block<'_> {
-    fn expand(&mut self) {
+    fn expand(&mut self, checks: &mut Checks) {
         let (window, lanes) = (self.window, self.lanes);
         let mut reduced = vec![None; lanes.rows.len() * lanes.vectors.len()];
         let is_shifted = window.lanes.as_ref().is_some_and(|lanes| lanes.is_shifted);
@@ -102,11 +108,10 @@ impl Block<'_> {
             let tuple = self.or_empty(&reduced[row * lanes.vectors.len() + vector]);
             let base: Vec<_> =
                 window.region.origin.iter().zip(shift).map(|(origin, &by)| origin.clone() + by).collect();
-            let present: SmallVec<[bool; 64]> =
-                (0..lanes.width).map(|lane| lane < lanes.vectors[vector].len()).collect();
+            let present = lanes.filled(&lanes.vectors[vector]);
             for output in &window.outputs {
                 let shifts = |lane: usize, axis: usize| lanes.coordinate(lanes.vectors[vector][lane], axis);
-                let all = Cells { base: &base, axes: &lanes.axes, present: &present, shift: &shifts };
+                let all = Cells { base: &base, axes: &lanes.axes, present: &present, shift: &shifts, targets: None };
                 let finish = self.specialise(&output.finish, &all);
                 // A finish that widens works on a part of the vector at a time.
                 let width = lanes.width.min(self.machine.vector_bytes / widest(&finish));
@@ -116,10 +121,11 @@ impl Block<'_> {
                     let mut params: SmallVec<[Value; 4]> =
                         tuple.iter().map(|&value| self.part(value, part, width)).collect();
                     params.extend(window.extras.iter().map(|view| self.load(view, &cells)));
-                    let result = self.apply(&finish, &params, &cells)[0];
+                    let results = self.apply(&finish, &params, &cells);
+                    results[1..].iter().for_each(|&check| checks.add(&mut self.code, check, cells.present));
                     let target =
                         access(output.view.buffer, &output.view.address(&base), &cells.offsets(&output.view.strides));
-                    self.code.ops.push(Op::Store(target, result));
+                    self.code.ops.push(Op::Store(target, results[0]));
                 }
             }
         }

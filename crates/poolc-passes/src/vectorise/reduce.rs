@@ -35,6 +35,8 @@ struct Walk<'a> {
     unroll: Vec<i64>,
     /// The tap's coordinates. On a lane axis, each lane is further on by its run's `first`.
     at: Vec<Affine>,
+    /// The coordinates of the row that the tap is for, if the map names them. No two rows then share a tap.
+    target: Option<Vec<Affine>>,
     /// On a lane axis, the tap's number, or that of one which the same lanes have.
     numbers: Vec<i64>,
 }
@@ -57,7 +59,8 @@ impl Block<'_> {
             .collect_vec();
         let spans = (0..region.rank()).map(|axis| (term.taps[axis].span, rows(axis))).collect_vec();
         let unroll = unroll_factors(&spans, lanes.vectors.len() as i64, self.unroll);
-        let mut walk = Walk { term, order, runs, unroll, at, numbers: vec![0; region.rank()] };
+        let target = term.map.names_target().then(|| region.origin.clone());
+        let mut walk = Walk { term, order, runs, unroll, at, target, numbers: vec![0; region.rank()] };
         let results = self.reduce_from(&mut walk, 0);
         let place = |row: &Vec<i64>| walk.order.iter().fold(0, |place, &axis| place * rows(axis) + row[axis]) as usize;
         lanes
@@ -105,7 +108,10 @@ impl Block<'_> {
             let present = cells.iter().map(|&cell| lanes.axes.iter().all(|&axis| has_tap(cell, axis)));
             let present: SmallVec<[bool; 64]> = present.pad_using(lanes.width, |_| false).collect();
             let shift = |lane: usize, axis| run(cells[lane], axis).map_or(0, |run| run.first);
-            let cells = Cells { base: &walk.at, axes: &lanes.axes, present: &present, shift: &shift };
+            let (own, filled) = (|lane: usize, axis| lanes.coordinate(cells[lane], axis), lanes.filled(cells));
+            let row = |base| Cells { base, axes: &lanes.axes, present: &filled, shift: &own, targets: None };
+            let targets = walk.target.as_deref().map(row);
+            let cells = Cells { present: &present, shift: &shift, targets: targets.as_ref(), ..row(&walk.at) };
             present.contains(&true).then(|| {
                 let loaded: Tuple = walk.term.sources.iter().map(|view| self.load(view, &cells)).collect();
                 Reduced { tuple: self.apply(&walk.term.map, &loaded, &cells), has_data }
@@ -146,7 +152,8 @@ impl Block<'_> {
 
     /// An axis whose cells are rows of the block.
     fn row_axis(&mut self, walk: &mut Walk, depth: usize, runs: &[Run]) -> Results {
-        let step = walk.term.taps[walk.order[depth]].span.step;
+        let axis = walk.order[depth];
+        let step = walk.term.taps[axis].span.step;
         // Windows can only overlap if they start on the same grid of steps: (grid, taps on it, row).
         let on_grid = |(row, run): (usize, &Run)| {
             let first = run.first.div_euclid(step);
@@ -166,6 +173,10 @@ impl Block<'_> {
             let (mut start, mut end) = (leader.end, leader.end);
             let (mut before, mut after) = (nothing.clone(), nothing.clone());
             for (_, taps, row) in group.iter().rev() {
+                if let Some(target) = &mut walk.target {
+                    target[axis] = self.window.region.origin[axis].clone() + *row as i64;
+                    seen.clear();
+                }
                 let more = self.range(walk, depth, *grid, taps.start..start, &mut seen);
                 (before, start) = (self.combine(&more, &before), taps.start);
                 rows[*row].clone_from(&before);
@@ -188,6 +199,7 @@ impl Block<'_> {
         let mut rows = vec![];
         for cell in (0..region.size[axis]).map(|row| region.origin[axis].clone() + row) {
             let first = taps.span.first(&cell);
+            walk.target.iter_mut().for_each(|target| target[axis] = cell.clone());
             let most = match &taps.edge {
                 Edge::Fold(fold, extent) => {
                     walk.at[axis] = fold.apply(&first, *extent);
@@ -295,8 +307,13 @@ impl Block<'_> {
     }
 
     pub(super) fn combine(&mut self, earlier: &Results, later: &Results) -> Results {
-        let cells =
-            Cells { base: &[], axes: &[], present: &[true; Type::MAX_BYTES][..self.lanes.width], shift: &|_, _| 0 };
+        let cells = Cells {
+            base: &[],
+            axes: &[],
+            present: &[true; Type::MAX_BYTES][..self.lanes.width],
+            shift: &|_, _| 0,
+            targets: None,
+        };
         let combine = |pair: (&Option<Reduced>, &Option<Reduced>)| match pair {
             (Some(a), Some(b)) => {
                 let params: SmallVec<[_; 4]> = a.tuple.iter().chain(&b.tuple).copied().collect();

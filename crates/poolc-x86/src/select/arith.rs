@@ -46,7 +46,7 @@ impl Selector<'_> {
         };
         let swaps = !matches!(op, Binary::Sub | Binary::Div) && rank(a) > rank(b);
         let (a, b) = if swaps { (b, a) } else { (a, b) };
-        if let Some(reg) = self.masked_extreme(op, ty, a, b).or_else(|| self.masked_extreme(op, ty, b, a)) {
+        if let Some(reg) = self.masked_binary(op, ty, a, b).or_else(|| self.masked_binary(op, ty, b, a)) {
             return reg;
         }
         let mut second = self.reg(b);
@@ -58,22 +58,30 @@ impl Selector<'_> {
         self.binary(op, ty, self.reg(a), second)
     }
 
-    /// `Max` or `Min` as one masked instruction, if a constant mask puts the identity in some lanes of `b`.
-    fn masked_extreme(&mut self, op: Binary, ty: Type, a: Value, b: Value) -> Option<Reg> {
+    /// One masked instruction, if `b` selects between some value and the op's identity.
+    fn masked_binary(&mut self, op: Binary, ty: Type, a: Value, b: Value) -> Option<Reg> {
         let identity = match op {
-            Binary::Max if self.isa == Isa::Avx512 => ty.dtype.lowest(),
-            Binary::Min if self.isa == Isa::Avx512 => ty.dtype.highest(),
+            _ if self.isa != Isa::Avx512 => return None,
+            Binary::Max => ty.dtype.lowest(),
+            Binary::Min => ty.dtype.highest(),
+            Binary::Add if ty.dtype.is_float() => ty.dtype.encode_float(-0.0),
             _ => return None,
         };
         let &Expr::Select(mask, b, otherwise) = self.sole_use(b)? else { return None };
-        let (Expr::Const(flags), Expr::Const(otherwise)) = (self.known(mask).expr?, self.known(otherwise).expr?) else {
-            return None;
-        };
-        if otherwise.iter().any(|&lane| lane != identity) {
+        if !matches!(self.known(otherwise).expr?, Expr::Const(lanes) if lanes.iter().all(|&lane| lane == identity)) {
             return None;
         }
-        let mask = self.mask_constant(flags.iter().map(|&flag| flag != 0));
-        Some(self.extreme_of(op, ty.dtype, self.reg(a), self.reg(b), Some(mask)))
+        let mask = match self.known(mask).expr? {
+            Expr::Const(flags) => self.mask_constant(flags.iter().map(|&flag| flag != 0)),
+            _ => self.known(mask).mask?,
+        };
+        let (a, b) = (self.reg(a), self.reg(b));
+        Some(match op {
+            Binary::Add => {
+                self.define(a.view(), self.folding(by_float(ty.dtype, [ADDPS, ADDPD]), &[a, b]).tied(a).masked(mask))
+            }
+            _ => self.extreme_of(op, ty.dtype, a, b, Some(mask)),
+        })
     }
 
     fn binary(&mut self, op: Binary, ty: Type, a: Reg, b: Reg) -> Reg {

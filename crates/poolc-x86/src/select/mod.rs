@@ -190,7 +190,9 @@ impl<'a> Selector<'a> {
             (&Expr::Select(mask, a, b), _) => self.select(ty, mask, a, b),
             (Expr::Shuffle(a, b, picks), _) => self.shuffle_values(ty, [*a, *b], picks),
             (&Expr::Part(whole, n), _) => self.part(self.reg(whole), n * ty.bytes(), ty.bytes()),
-            (Expr::Param(_) | Expr::Position(_) | Expr::Count(..), _) => unreachable!("only formulas have these"),
+            (Expr::Param(_) | Expr::Position(_) | Expr::Target(_) | Expr::Count(..), _) => {
+                unreachable!("only formulas have these")
+            }
         });
         let position = self.now();
         let known = &mut self.values[value.0 as usize];

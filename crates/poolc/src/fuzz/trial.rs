@@ -142,26 +142,34 @@ impl<'a> Trial<'a> {
 
     /// The first stage whose output is wrong, and how.
     pub fn blame(&self) -> String {
+        let mut may_speculate = [false].into_iter().chain(self.case.direction.reads_indices().then_some(true));
+        may_speculate.find_map(|may_speculate| self.blame_a_pass(may_speculate)).unwrap_or_else(|| "codegen".into())
+    }
+
+    fn blame_a_pass(&self, may_speculate: bool) -> Option<String> {
         let strides = |layout: &Layout| layout.strides.iter().map(|&stride| stride as i64).collect();
         let strides: Vec<_> = self.layouts.iter().map(strides).collect();
         let (mut last, mut culprit) = (Lowered::INPUT, None);
         let mut observe = |pass, func: &Func| {
             last = pass;
             if culprit.is_none() {
-                culprit = self.interpret(func).err().map(|problem| format!("{pass} ({problem})"));
+                culprit = self.interpret(func, may_speculate).err().map(|problem| format!("{pass} ({problem})"));
             }
         };
-        let lower = || Lowered::strided(&self.pool, self.case.direction, &strides, &self.options, &mut observe).is_ok();
+        let (pool, direction) = (&self.pool, self.case.direction);
+        let lower =
+            || Lowered::for_calls(pool, direction, &strides, &self.options, may_speculate, &mut observe).is_ok();
         let is_lowered = without_panic(lower) == Ok(true);
-        culprit.unwrap_or_else(|| if is_lowered { "codegen".into() } else { format!("the pass that follows {last}") })
+        culprit.or_else(|| (!is_lowered).then(|| format!("the pass that follows {last}")))
     }
 
-    fn interpret(&self, func: &Func) -> Result<(), String> {
+    fn interpret(&self, func: &Func, may_speculate: bool) -> Result<(), String> {
         poolc_ir::verify(func).map_err(|error| error.to_string())?;
         let placement = Placement { side: Side::End, shift: 0, junk: 0xa5 };
         let mut buffers = Buffers::new(&self.layouts, &self.inputs, placement).map_err(|error| error.to_string())?;
         let (inputs, mut outputs) = buffers.bytes();
         let refused = match poolc_interp::run(func, &inputs, &mut outputs) {
+            Err(poolc_interp::Error::BadIndex) if may_speculate => return Ok(()),
             Err(poolc_interp::Error::BadIndex) => true,
             other => other.map(|()| false).map_err(|error| error.to_string())?,
         };

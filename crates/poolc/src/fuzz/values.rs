@@ -1,8 +1,8 @@
 //! Input data that makes mistakes show.
 
 use fastrand::Rng;
-use poolc_ir::DType;
 use poolc_ir::pool::{Direction, Operand, Pool, Reduce};
+use poolc_ir::{DType, Taps};
 use serde::{Deserialize, Serialize};
 
 /// A kind of input data.
@@ -63,16 +63,28 @@ impl Values {
         (0..cells).map(element).map(|bits| if keeps_sign { bits } else { bits & !sign_bit }).collect()
     }
 
-    /// Indices are the caller's data, so they name any cell of their plane, not only one of their window.
+    /// Indices are the caller's data. All may lie in their windows, or all but one, or they name any cell of their plane.
     fn indices(self, rng: &mut Rng, pool: &Pool, cells: usize) -> Vec<u64> {
         let weights = pool.indices.as_ref().map_or_else(|| pool.plane_weights(), |space| space.weights.clone());
         let reach = if self == Self::Ties { 2 } else { i64::MAX };
+        let (has_few_strays, lone_stray) = (rng.u8(..4) > 0, rng.usize(..=3 * cells));
         let mut index = |position: usize| {
             let (mut rest, mut index) = (position as i64, 0);
             for (axis, weight) in pool.axes.iter().zip(&weights).rev() {
                 let own = rest % axis.outputs();
                 rest /= axis.outputs();
-                index += weight * if axis.window.is_some() { rng.i64(0..axis.extent.min(reach)) } else { own };
+                let (taps, target) = (Taps::clipped(axis.span(), 0..axis.extent), own.into());
+                let (first, numbers) = (taps.span.first(&target).constant, taps.numbers(&target));
+                let numbers = numbers.start.constant..numbers.end.constant;
+                let at = match axis.window {
+                    None => own,
+                    Some(_) if !has_few_strays || numbers.is_empty() => rng.i64(0..axis.extent.min(reach)),
+                    Some(_) => {
+                        let slip = if position == lone_stray { rng.i64(-2..=2) } else { 0 };
+                        (first + taps.span.step * rng.i64(numbers) + slip).clamp(0, axis.extent - 1)
+                    }
+                };
+                index += weight * at;
             }
             if rng.u8(..8) == 0 { -1 } else { index }
         };
