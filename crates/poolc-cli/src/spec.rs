@@ -16,7 +16,7 @@ pub struct Spec {
 
 #[derive(Args)]
 pub struct Compiler {
-    /// native, cranelift, avx2 or avx512; where nothing is run, also a target triple
+    /// native, cranelift, avx2, avx512 or avx512vbmi; where nothing is run, also a target triple
     #[arg(long, default_value = "native")]
     target: Target,
     /// Force a schedule, or part of one, as `poolc bench` prints it

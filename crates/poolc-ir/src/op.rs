@@ -117,7 +117,7 @@ pub enum Expr {
     /// `if mask { a } else { b }` in each lane. Unspecified unless the lane of the mask has all bits set, or none.
     Select(Value, Value, Value),
     /// Lane `i` is lane `picks[i]` of the two operands joined; `None` is unspecified. All three have one type.
-    /// Either every lane stays in its 16-byte group, or all move in aligned 4-byte units.
+    /// Some targets move lanes from one 16-byte group to another only in aligned units of 2 or 4 bytes.
     Shuffle(Value, Value, Vec<Option<u8>>),
     /// The `n`th of the equal parts, each of the result's type, that make up a longer vector.
     Part(Value, usize),

@@ -163,6 +163,8 @@ pub struct Machine {
     pub vector_registers: usize,
     /// Whether `f16` converts to and from `f32` in hardware.
     pub converts_f16: bool,
+    /// One instruction takes aligned units of this many bytes from anywhere in two vectors.
+    pub permuted_bytes: usize,
     pub l1_bytes: usize,
     pub l2_bytes: usize,
 }
@@ -171,14 +173,14 @@ impl Machine {
     /// Of a cache line.
     pub const LINE_BYTES: usize = 64;
 
-    /// Whether one instruction takes any 4-byte units of two vectors. On x86-64 that came with 64-byte vectors.
-    pub fn permutes_pairs(&self) -> bool {
-        self.vector_bytes == Type::MAX_BYTES
+    /// Whether one instruction takes any lanes of this size from two vectors.
+    pub fn permutes(&self, lane_bytes: usize) -> bool {
+        lane_bytes >= self.permuted_bytes
     }
 
-    /// Whether a load or a store may leave out some lanes at no cost, which came at the same time.
+    /// Whether a load or a store may leave out some lanes at no cost. On x86-64 that came with 64-byte vectors.
     pub fn masks_accesses(&self) -> bool {
-        self.permutes_pairs()
+        self.vector_bytes == Type::MAX_BYTES
     }
 
     /// Whether a prefetch does anything. Only wide code has the instruction.

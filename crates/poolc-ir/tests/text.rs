@@ -117,10 +117,6 @@ fn bad_text_is_refused() {
 #[test]
 fn bad_types_are_refused() {
     let pair = "%a = arith.const 1 : f32x8 %b = arith.const 1 : u8x32";
-    let crossing = |lanes: &str| format!("{pair} %c = vec.shuffle %b, %b, [{lanes}{}] : u8x32", ", _".repeat(28));
-    for from_either_operand in ["20, 21, _, 23", "52, 53, _, 55"] {
-        assert!(parse_and_verify(&function(&crossing(from_either_operand))).is_ok());
-    }
     assert_refused(&[
         ("%a = arith.const 1 : f32x3", "power of two"),
         ("%a = arith.const 1 : f32x32", "at most 64 bytes"),
@@ -137,8 +133,6 @@ fn bad_types_are_refused() {
         (&format!("{pair} %c = arith.select %a, %a, %a : f32x8"), "must be i32x8"),
         (&format!("{pair} %c = vec.part %a, 2 : f32x4"), "no part 2"),
         (&format!("{pair} %c = vec.shuffle %a, %a, [16, _, _, _, _, _, _, _] : f32x8"), "past both"),
-        (&crossing("21, _, _, _"), "4-byte units"),
-        (&crossing("20, _, _, 27"), "4-byte units"),
         (&format!("{pair} %r = loop.for n in 0..2 carry(%c = %a) {{ loop.yield %b }}"), "becomes u8x32"),
         (&format!("{pair} mem.store %x[0], %a"), "%x is an input"),
     ]);

@@ -4,7 +4,7 @@ use crate::runtime::fork_safe_once;
 use crate::{Error, Result};
 use cranelift_codegen::isa::{self, OwnedTargetIsa};
 use cranelift_codegen::settings::{self, Configurable};
-use poolc_ir::Machine;
+use poolc_ir::{Machine, Type};
 use poolc_x86::Isa;
 use std::sync::OnceLock;
 use target_lexicon::{Aarch64Architecture, Architecture, BinaryFormat, PointerWidth, Triple, Vendor};
@@ -15,21 +15,26 @@ const TYPICAL_CACHES: [usize; 2] = [32 << 10, 512 << 10];
 /// Which instructions a kernel may use.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub enum Target {
-    /// The best of the next three that this CPU runs.
+    /// The best of the next four that this CPU runs.
     #[default]
     Native,
     /// Cranelift's own 128-bit vectors, for this CPU.
     Cranelift,
     Avx2,
     Avx512,
+    /// AVX-512 that can also permute bytes.
+    Avx512Vbmi,
     /// Any x86-64-v2 or AArch64 machine, with 128-bit vectors. Only for dumps and object files.
     Triple(Box<Triple>),
 }
 
 impl Target {
+    /// From the narrowest to the widest.
+    const NAMED: [Self; 4] = [Self::Cranelift, Self::Avx2, Self::Avx512, Self::Avx512Vbmi];
+
     /// The targets that this CPU runs, from the narrowest to the widest.
     pub fn available() -> Vec<Self> {
-        [Self::Cranelift, Self::Avx2, Self::Avx512].into_iter().filter(Self::runs_here).collect()
+        Self::NAMED.into_iter().filter(Self::runs_here).collect()
     }
 
     pub fn runs_here(&self) -> bool {
@@ -42,6 +47,7 @@ impl Target {
                 Self::Native | Self::Cranelift => has!("ssse3" "sse4.1"),
                 Self::Avx2 => has!("avx2" "fma" "f16c" "bmi1" "bmi2" "lzcnt"),
                 Self::Avx512 => Self::Avx2.runs_here() && has!("avx512f" "avx512bw" "avx512dq" "avx512vl"),
+                Self::Avx512Vbmi => Self::Avx512.runs_here() && has!("avx512vbmi"),
                 Self::Triple(_) => false,
             }
         }
@@ -52,7 +58,7 @@ impl Target {
     /// What the passes know of this target.
     pub fn machine(&self) -> Machine {
         let (vector_bytes, vector_registers) = match self.wide() {
-            Some(Isa::Avx512) => (64, 32),
+            Some(Isa::Avx512 | Isa::Avx512Vbmi) => (64, 32),
             Some(Isa::Avx2) => (32, 16),
             None if self.triple().architecture == Architecture::X86_64 => (16, 16),
             None => (16, 32),
@@ -62,15 +68,26 @@ impl Target {
             Self::Triple(_) => TYPICAL_CACHES,
             _ => *fork_safe_once(&HOST_CACHES, || host_caches().unwrap_or(TYPICAL_CACHES)),
         };
-        Machine { vector_bytes, vector_registers, converts_f16: self.wide().is_some(), l1_bytes, l2_bytes }
+        // Before AVX-512, only whole groups move freely between two vectors.
+        let permuted_bytes =
+            self.wide().filter(|&isa| isa >= Isa::Avx512).map_or(Type::GROUP_BYTES, Isa::permuted_bytes);
+        Machine {
+            vector_bytes,
+            vector_registers,
+            converts_f16: self.wide().is_some(),
+            permuted_bytes,
+            l1_bytes,
+            l2_bytes,
+        }
     }
 
     /// The instruction set of the leaves, if there are any.
     pub(crate) fn wide(&self) -> Option<Isa> {
         match self {
-            Self::Native => [Self::Avx512, Self::Avx2].iter().find(|target| target.runs_here())?.wide(),
+            Self::Native => Self::NAMED.iter().rfind(|target| target.runs_here())?.wide(),
             Self::Avx2 => Some(Isa::Avx2),
             Self::Avx512 => Some(Isa::Avx512),
+            Self::Avx512Vbmi => Some(Isa::Avx512Vbmi),
             Self::Cranelift | Self::Triple(_) => None,
         }
     }
@@ -79,6 +96,7 @@ impl Target {
     pub(crate) fn requirement(&self) -> String {
         let triple = self.triple();
         let features = match (self.wide(), self) {
+            (Some(Isa::Avx512Vbmi), _) => " with x86-64-v4 (AVX-512) and VBMI",
             (Some(Isa::Avx512), _) => " with x86-64-v4 (AVX-512)",
             (Some(Isa::Avx2), _) => " with x86-64-v3 (AVX2)",
             (None, Self::Triple(_)) if triple.architecture == Architecture::X86_64 => " with x86-64-v2",
@@ -91,7 +109,9 @@ impl Target {
     fn triple(&self) -> Triple {
         match self {
             Self::Triple(triple) => Triple::clone(triple),
-            Self::Avx2 | Self::Avx512 => Triple { architecture: Architecture::X86_64, ..Triple::host() },
+            Self::Avx2 | Self::Avx512 | Self::Avx512Vbmi => {
+                Triple { architecture: Architecture::X86_64, ..Triple::host() }
+            }
             Self::Native | Self::Cranelift => Triple::host(),
         }
     }
@@ -163,12 +183,12 @@ impl std::str::FromStr for Target {
 
     fn from_str(text: &str) -> Result<Self> {
         let name = text.to_ascii_lowercase();
-        let mut named = [Self::Native, Self::Cranelift, Self::Avx2, Self::Avx512].into_iter();
+        let mut named = Self::NAMED.into_iter().chain([Self::Native]);
         if let Some(target) = named.find(|target| target.to_string() == name) {
             return Ok(target);
         }
         let triple = name.parse().map_err(|_| {
-            let choices = "native, cranelift, avx2, avx512 or a triple such as aarch64-unknown-linux-gnu";
+            let choices = "native, cranelift, avx2, avx512, avx512vbmi or a triple such as aarch64-unknown-linux-gnu";
             Error::Argument(format!("target {text:?} is not {choices}"))
         })?;
         check_triple(&triple)?;
@@ -183,6 +203,7 @@ impl std::fmt::Display for Target {
             Self::Cranelift => f.pad("cranelift"),
             Self::Avx2 => f.pad("avx2"),
             Self::Avx512 => f.pad("avx512"),
+            Self::Avx512Vbmi => f.pad("avx512vbmi"),
             Self::Triple(triple) => triple.fmt(f),
         }
     }

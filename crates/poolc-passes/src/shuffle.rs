@@ -13,9 +13,9 @@ type Picks = [Pick];
 /// within them, so results that need the same groups share the first step.
 pub fn anywhere(code: &mut Emitter, machine: &Machine, vectors: &[Value], picks: &Picks) -> Value {
     let ty = code.func.type_of(vectors[0]);
-    let (group, is_wide) = (ty.group_lanes(), ty.dtype.bytes() >= 4);
+    let (group, bytes) = (ty.group_lanes(), ty.dtype.bytes());
     let stays_in_place = || picks.iter().zip(0..).all(|(pick, lane)| pick.is_none_or(|pick| pick.1 == lane));
-    if (is_wide && (vectors.len() == 1 || machine.permutes_pairs())) || stays_in_place() {
+    if machine.permutes(bytes) || (bytes >= 4 && vectors.len() == 1) || stays_in_place() {
         return merge(code, vectors, picks, ty.lanes);
     }
     let group_of = |pick: &(usize, usize)| (pick.0, pick.1 - pick.1 % group);

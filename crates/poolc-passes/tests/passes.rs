@@ -6,8 +6,14 @@ use poolc_ir::{Func, Machine, Role, parse_and_verify};
 use poolc_passes::{Error, PASSES, Scheduler};
 use std::path::Path;
 
-const MACHINE: Machine =
-    Machine { vector_bytes: 16, vector_registers: 16, converts_f16: false, l1_bytes: 32 << 10, l2_bytes: 512 << 10 };
+const MACHINE: Machine = Machine {
+    vector_bytes: 16,
+    vector_registers: 16,
+    converts_f16: false,
+    permuted_bytes: 16,
+    l1_bytes: 32 << 10,
+    l2_bytes: 512 << 10,
+};
 
 /// On whole numbers, whose sums are exact in any order: few enough for ties, and then enough for maxima to differ.
 fn outputs(func: &Func) -> [Vec<Vec<u8>>; 2] {
@@ -32,8 +38,11 @@ fn outputs_on(func: &Func, most: i64) -> Vec<Vec<u8>> {
 fn transform(text: &str) -> Result<String, Error> {
     let header = |key: &str| text.lines().find_map(|line| line.strip_prefix(key));
     let vector_bytes = header("// vector bytes: ").map_or(MACHINE.vector_bytes, |bytes| bytes.parse().unwrap());
-    let mut scheduler =
-        Scheduler::new(Machine { vector_bytes, ..MACHINE }, header("// schedule: ").unwrap_or("{}").parse()?);
+    let permuted_bytes = if vector_bytes == 64 { 2 } else { MACHINE.permuted_bytes };
+    let mut scheduler = Scheduler::new(
+        Machine { vector_bytes, permuted_bytes, ..MACHINE },
+        header("// schedule: ").unwrap_or("{}").parse()?,
+    );
     let mut func = parse_and_verify(text).unwrap();
     let expected = outputs(&func);
     for name in header("// run: ").unwrap().split(',') {

@@ -18,7 +18,7 @@ type Object<'py> = Bound<'py, PyAny>;
 /// A compiled pooling op. Threads may share it, and it pickles as its description.
 ///
 /// `spec` is a description, as a dict or JSON text. A call uses at most `threads` threads; `None` allows as many as
-/// pay. `target` is "native", "cranelift", "avx2" or "avx512".
+/// pay. `target` is "native", "cranelift", "avx2", "avx512" or "avx512vbmi".
 #[pyclass(frozen, module = "poolc")]
 pub struct Kernel {
     compiled: Arc<Compiled>,

@@ -19,17 +19,28 @@ mod select;
 use iced_x86::{Decoder, DecoderOptions, Formatter, IntelFormatter, Mnemonic};
 use poolc_ir::{BufferId, DType, Expr, Func, Op, Unary, Var, Verified};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+/// Each has all that those before it have.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Isa {
     /// With F16C.
     Avx2,
     /// F, BW, DQ and VL.
     Avx512,
+    Avx512Vbmi,
 }
 
 impl Isa {
     pub fn vector_bytes(self) -> usize {
-        if self == Self::Avx512 { 64 } else { 32 }
+        if self >= Self::Avx512 { 64 } else { 32 }
+    }
+
+    /// The smallest aligned unit that can move from one 16-byte group to another.
+    pub fn permuted_bytes(self) -> usize {
+        match self {
+            Self::Avx2 => 4,
+            Self::Avx512 => 2,
+            Self::Avx512Vbmi => 1,
+        }
     }
 }
 
@@ -52,13 +63,14 @@ pub struct Leaf {
 }
 
 /// Whether [`compile`] takes this op and all that it holds, given registers as wide as its vectors.
-pub fn supports(func: &Func, op: &Op) -> bool {
+pub fn supports(func: &Func, op: &Op, isa: Isa) -> bool {
     match op {
         Op::Pool(_) | Op::Window(_) | Op::Scatter(_) => false,
         Op::Let(to, Expr::Unary(Unary::Convert, from)) => {
             [to, from].iter().all(|value| func.type_of(**value).dtype != DType::Bf16)
         }
-        _ => op.body().iter().all(|op| supports(func, op)),
+        Op::Let(value, Expr::Shuffle(_, _, picks)) => select::can_shuffle(isa, func.type_of(*value), picks),
+        _ => op.body().iter().all(|op| supports(func, op, isa)),
     }
 }
 

@@ -15,7 +15,7 @@ pub struct Opcode {
 impl Opcode {
     /// The form whose widest operand is `view`. AVX-512 code is all EVEX, so that any of its registers will do.
     pub fn code(self, isa: Isa, view: View) -> Code {
-        let first = if isa == Isa::Avx512 { self.evex } else { self.vex };
+        let first = if isa >= Isa::Avx512 { self.evex } else { self.vex };
         let code = Code::try_from(first as usize + view as usize - self.narrowest as usize).expect("a wider form");
         debug_assert!(first != Code::INVALID && code.mnemonic() == first.mnemonic(), "{first:?} as {view:?}");
         code
@@ -196,6 +196,10 @@ opcodes! {
     PERM2F128 = VEX_Vperm2f128_ymm_ymm_ymmm256_imm8, INVALID from Ymm;
     PERMPD = VEX_Vpermpd_ymm_ymmm256_imm8, EVEX_Vpermpd_ymm_k1z_ymmm256b64_imm8 from Ymm;
     PERMPS = VEX_Vpermps_ymm_ymm_ymmm256, EVEX_Vpermps_ymm_k1z_ymm_ymmm256b32 from Ymm;
+    PERMW = INVALID, EVEX_Vpermw_xmm_k1z_xmm_xmmm128;
+    PERMB = INVALID, EVEX_Vpermb_xmm_k1z_xmm_xmmm128;
+    PERMT2W = INVALID, EVEX_Vpermt2w_xmm_k1z_xmm_xmmm128;
+    PERMT2B = INVALID, EVEX_Vpermt2b_xmm_k1z_xmm_xmmm128;
     PERMT2PS = INVALID, EVEX_Vpermt2ps_xmm_k1z_xmm_xmmm128b32;
 }
 

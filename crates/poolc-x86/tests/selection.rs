@@ -51,7 +51,7 @@ fn a_loop_that_converts_bf16_is_unsupported() {
              }}"
         );
         let func = parse(&text).unwrap();
-        supports(&func, &func.body[0])
+        supports(&func, &func.body[0], Isa::Avx2)
     });
     assert_eq!(supported, [true, false]);
 }

@@ -54,17 +54,7 @@ pub fn check_expr(expr: &Expr, ty: Type, type_of: impl Fn(Value) -> Checked<Type
 
 fn check_picks(picks: &[Option<u8>], ty: Type) -> Checked {
     ensure!(picks.len() == ty.lanes, "a shuffle of {ty} has {} picks", picks.len());
-    let moves = || picks.iter().enumerate().filter_map(|(to, from)| Some((to, usize::from((*from)?))));
-    ensure!(moves().all(|(_, from)| from < 2 * ty.lanes), "a shuffle of {ty} picks a lane past both operands");
-    let group = ty.group_lanes().ilog2();
-    if moves().all(|(to, from)| to >> group == (from & (ty.lanes - 1)) >> group) {
-        return Ok(());
-    }
-    let unit = (4 / ty.dtype.bytes()).max(1);
-    let stay_together =
-        |((to, from), (next_to, next_from))| to / unit != next_to / unit || from / unit == next_from / unit;
-    let moves_units =
-        moves().all(|(to, from)| from % unit == to % unit) && moves().zip(moves().skip(1)).all(stay_together);
-    ensure!(moves_units, "a shuffle that crosses 16-byte groups must move aligned 4-byte units");
+    let is_inside = |&from: &u8| usize::from(from) < 2 * ty.lanes;
+    ensure!(picks.iter().flatten().all(is_inside), "a shuffle of {ty} picks a lane past both operands");
     Ok(())
 }

@@ -23,7 +23,7 @@ impl<'a> Emitter<'a> {
         let (func, scope) = (self.func, self.outlined.len());
         let mut rest = ops;
         while !rest.is_empty() {
-            let (run, later) = rest.split_at(rest.iter().take_while(|op| poolc_x86::supports(func, op)).count());
+            let (run, later) = rest.split_at(rest.iter().take_while(|op| poolc_x86::supports(func, op, isa)).count());
             if run.iter().any(has_effect) {
                 self.call_leaf(&self.closed(run)?, isa)?;
             }
@@ -101,5 +101,7 @@ fn has_effect(op: &Op) -> bool {
 }
 
 fn shared_value() -> Error {
-    Error::Argument("a wide target cannot pass a value across a scatter, or convert bf16".into())
+    Error::Argument(
+        "a wide target cannot pass a value across a scatter, convert bf16, or permute such small units".into(),
+    )
 }

@@ -82,7 +82,7 @@ fn outline(func: &Func) -> (&[Op], std::ops::Range<i64>) {
 }
 
 pub fn compile(func: &Verified, isa: Isa, assume_no_nan: bool) -> Leaf {
-    assert!(func.body.iter().all(|op| poolc_x86::supports(func, op)));
+    assert!(func.body.iter().all(|op| poolc_x86::supports(func, op, isa)));
     let leaf = poolc_x86::compile(func, outline(func).0, isa, &[0, 0, SCRATCH_OFFSET], assume_no_nan);
     check_features(&leaf, isa);
     leaf
@@ -93,7 +93,8 @@ fn check_features(leaf: &Leaf, isa: Isa) {
     use CpuidFeature::*;
     let is_detected = |feature: &CpuidFeature| match feature {
         INTEL8086 | INTEL186 | INTEL286 | INTEL386 | X64 | CMOV | MULTIBYTENOP | SSE | AVX | AVX2 | F16C => true,
-        AVX512F | AVX512BW | AVX512DQ | AVX512VL => isa == Isa::Avx512,
+        AVX512F | AVX512BW | AVX512DQ | AVX512VL => isa >= Isa::Avx512,
+        AVX512_VBMI => isa >= Isa::Avx512Vbmi,
         _ => false,
     };
     let instructions = Decoder::new(64, &leaf.code, DecoderOptions::NONE).into_iter();
@@ -109,7 +110,7 @@ fn check_features(leaf: &Leaf, isa: Isa) {
 
 /// Runs with the buffers against a guard page at either end. Gives nothing if the CPU lacks `isa`.
 pub fn run(func: &Verified, isa: Isa, leaf: &Leaf, input: &[u64]) -> Option<Outcome> {
-    let is_there = if isa == Isa::Avx512 { Target::Avx512 } else { Target::Avx2 }.runs_here();
+    let is_there = [Target::Avx2, Target::Avx512, Target::Avx512Vbmi][isa as usize].runs_here();
     let code = is_there.then(|| Guarded::new(&leaf.code, false, libc::PROT_READ | libc::PROT_EXEC))?;
     let [first, second] = [false, true].map(|at_end| {
         let buffers = Vec::from_iter(func.buffers.iter().map(|buffer| match buffer.role {

@@ -9,7 +9,7 @@ mod ops;
 use poolc_ir::{Access, Affine, Buffer, BufferId, DType, Expr, Func, Op, Role, Type, Value, Verified};
 use poolc_x86::Isa;
 
-const ISAS: [Isa; 2] = [Isa::Avx2, Isa::Avx512];
+const ISAS: [Isa; 3] = [Isa::Avx2, Isa::Avx512, Isa::Avx512Vbmi];
 
 fn rounds() -> u64 {
     std::env::var("POOLC_X86_ROUNDS").map_or(1, |rounds| rounds.parse().unwrap())

@@ -6,6 +6,7 @@ use poolc_ir::{
     Access, Affine, Binary, BufferId, Carry, Compare, DType, Expr, Interval, Loop, Op, Role, Type, Value, Var,
     Verified, When,
 };
+use poolc_x86::Isa;
 
 const X: BufferId = BufferId(0);
 const Y: BufferId = BufferId(1);
@@ -14,6 +15,7 @@ const SCRATCH: BufferId = BufferId(2);
 const VECTORS: i64 = 48;
 
 struct Nest {
+    isa: Isa,
     builder: Builder,
     rng: Rng,
     ty: Type,
@@ -99,7 +101,7 @@ impl Nest {
             8..=10 if !self.masks.is_empty() => Expr::Select(*self.rng.choice(&self.masks).unwrap(), a, b),
             11 => Expr::Const((0..ty.lanes).map(|_| self.rng.u64(..) & ty.dtype.ones()).collect()),
             12 if ty.dtype.bytes() >= 4 => Expr::Index(self.index(2)),
-            13 => Expr::Shuffle(a, b, ops::picks(ty, &mut self.rng).into_iter().map(Some).collect()),
+            13 => Expr::Shuffle(a, b, ops::picks(self.isa, ty, &mut self.rng).into_iter().map(Some).collect()),
             18 => return self.gather(depth),
             14..=17 => Expr::Load(crate::plain(if self.rng.bool() { X } else { SCRATCH }, cell)),
             _ => Expr::Binary(self.rng.choice([Binary::Add, Binary::Sub, Binary::Xor, Binary::Max]).unwrap(), a, b),
@@ -120,7 +122,7 @@ impl Nest {
             1 => self.op(depth),
             _ => {}
         }
-        let picks = ops::picks(ty, &mut self.rng).into_iter().map(Some).collect();
+        let picks = ops::picks(self.isa, ty, &mut self.rng).into_iter().map(Some).collect();
         self.define(Expr::Shuffle(a, b, picks));
     }
 
@@ -191,14 +193,14 @@ impl Nest {
     }
 }
 
-fn nest(ty: Type, size: usize, depth: u32, rng: Rng) -> Verified {
+fn nest(isa: Isa, ty: Type, size: usize, depth: u32, rng: Rng) -> Verified {
     let mut builder = Builder::default();
     for role in [Role::In, Role::Out, Role::Scratch] {
         builder.buffer(role, ty.dtype, VECTORS * ty.lanes as i64);
     }
     let outside = builder.func.add_var();
     let vars = vec![(outside, Interval { min: 5, max: 5 })];
-    let mut nest = Nest { builder, rng, ty, size, values: vec![], masks: vec![], vars };
+    let mut nest = Nest { isa, builder, rng, ty, size, values: vec![], masks: vec![], vars };
     let start = |nest: &mut Nest| {
         nest.copy(X, SCRATCH);
         nest.define(Expr::Load(crate::plain(X, 0)));
@@ -216,7 +218,7 @@ fn random_nests() {
         let ty = Type::new(dtype, (isa.vector_bytes() >> rng.choice([0, 0, 1, 2]).unwrap()) / dtype.bytes());
         // The largest blocks spill more than a page.
         let (size, depth) = rng.choice([(6, 5), (12, 4), (24, 3), (60, 2), (500, 1)]).unwrap();
-        let func = nest(ty, size, depth, rng.fork());
+        let func = nest(isa, ty, size, depth, rng.fork());
         let input = Vec::from_iter((0..func.buffers[0].len).map(|_| rng.u64(..) & dtype.ones()));
         check(&func, isa, &input, |a, b| a == b);
     }

@@ -154,11 +154,11 @@ fn compare_and_select() {
     });
 }
 
-/// Picks that are valid for `ty`, and often close to what one instruction does.
-pub fn picks(ty: Type, rng: &mut Rng) -> Vec<u8> {
+/// Picks that `isa` can do, and often close to what one instruction does.
+pub fn picks(isa: Isa, ty: Type, rng: &mut Rng) -> Vec<u8> {
     let (lanes, group) = (ty.lanes, ty.group_lanes());
     let is_across = ty.bytes() > Type::GROUP_BYTES && rng.u8(..4) == 0;
-    let least_unit = if is_across { 4usize.div_ceil(ty.dtype.bytes()) } else { 1 };
+    let least_unit = if is_across { isa.permuted_bytes().div_ceil(ty.dtype.bytes()) } else { 1 };
     let unit = 1 << rng.u32(least_unit.ilog2()..=group.ilog2());
     let (units, kind, shift) = (group / unit, rng.u8(..6), rng.usize(..group / unit));
     let (period, swaps) = (if rng.bool() { units } else { lanes }, rng.bool());
@@ -166,7 +166,7 @@ pub fn picks(ty: Type, rng: &mut Rng) -> Vec<u8> {
     let pick = |lane: usize| {
         let (at, random) = (lane % group / unit, random[lane / unit % period]);
         let (is_second, from) = match kind {
-            _ if is_across => return random % lanes / unit * unit + lane % unit,
+            _ if is_across => return random / unit * unit + lane % unit,
             0 => (random >= lanes, at),
             1 => (at % 2 == 1, (at + shift % 2 * units) / 2),
             2 => (at + shift >= units, at + shift),
@@ -185,11 +185,11 @@ fn shuffle() {
         for _ in 0..ty.lanes.min(8) * 5 {
             let func = map(ty, ty, |builder, [mut a, b, c]| {
                 if rng.u8(..4) == 0 {
-                    a = builder.value(ty, Expr::Shuffle(a, c, picks(ty, rng).into_iter().map(Some).collect()));
+                    a = builder.value(ty, Expr::Shuffle(a, c, picks(isa, ty, rng).into_iter().map(Some).collect()));
                 }
                 let holes = rng.u8(..3);
                 let picks =
-                    Vec::from_iter(picks(ty, rng).into_iter().map(|pick| (rng.u8(..6) >= holes).then_some(pick)));
+                    Vec::from_iter(picks(isa, ty, rng).into_iter().map(|pick| (rng.u8(..6) >= holes).then_some(pick)));
                 let shuffled = builder.value(ty, Expr::Shuffle(a, if rng.u8(..4) == 0 { a } else { b }, picks.clone()));
                 keep_lanes(builder, shuffled, picks.iter().map(Option::is_some))
             });
@@ -276,7 +276,8 @@ fn shuffles_of_nearby_loads_stay_inside_their_buffer() {
             let mut values = Vec::from_iter(loads.iter().map(|starts| builder.value(ty, Expr::Load(access(starts)))));
             for _ in 0..rng.usize(..4) {
                 let (a, b) = (*values.last().unwrap(), *rng.choice(&values).unwrap());
-                values.push(builder.value(ty, Expr::Shuffle(a, b, picks(ty, rng).into_iter().map(Some).collect())));
+                values
+                    .push(builder.value(ty, Expr::Shuffle(a, b, picks(isa, ty, rng).into_iter().map(Some).collect())));
             }
             builder.store(y, 0, *values.last().unwrap());
             check_bits(&builder.finish(), isa, rng);

@@ -59,6 +59,11 @@ pub fn expand(code: &mut Emitter, machine: &Machine, ty: Type, gather: &Access, 
     Some(shuffle::within_groups(code, vectors, &sources))
 }
 
+/// A masked load and its shuffle cost about as much as loading two cells one by one.
+pub fn most_masked_loads(lanes: usize) -> usize {
+    lanes / 2
+}
+
 /// Masked loads of whole vectors touch only the wanted cells. `None` if a load would bring in too few of them.
 fn by_masks(
     code: &mut Emitter,
@@ -79,7 +84,7 @@ fn by_masks(
         cells[(offset - *start) as usize] = Some(offset);
         *pick = Some((number, (offset - *start) as usize));
     }
-    (loads.len() <= ty.lanes / ty.group_lanes()).then(|| {
+    (loads.len() <= most_masked_loads(ty.lanes)).then(|| {
         let vectors = loads.iter().map(|load| code.emit(ty, Expr::Load(access(buffer, base, &load.1)))).collect_vec();
         shuffle::anywhere(code, machine, &vectors, &picks)
     })

@@ -11,6 +11,8 @@ use crate::{Error, Scheduler};
 use poolc_ir::{DType, Expr, Func, Machine, Op, Unary};
 use readable::Loads;
 
+pub use gather::most_masked_loads;
+
 pub fn run(func: &mut Func, scheduler: &mut Scheduler) -> Result<(), Error> {
     let mut body = std::mem::take(&mut func.body);
     block(func, &mut Scope::default(), &scheduler.machine, &mut body);

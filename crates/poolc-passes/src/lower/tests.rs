@@ -37,7 +37,14 @@ fn dense(pool: &Pool, direction: Direction) -> Func {
 
 /// It gathers only if it is asked to, and can.
 fn lower(func: &mut Func, gathers: bool) -> Result<(), Error> {
-    let machine = Machine { vector_bytes: 16, vector_registers: 16, converts_f16: false, l1_bytes: 1, l2_bytes: 1 };
+    let machine = Machine {
+        vector_bytes: 16,
+        vector_registers: 16,
+        converts_f16: false,
+        permuted_bytes: 16,
+        l1_bytes: 1,
+        l2_bytes: 1,
+    };
     run(func, &mut Scheduler::new(machine, Schedule { gather: Some(gathers), ..Schedule::default() }))
 }
 

@@ -2,8 +2,10 @@
 
 use super::axis::Axis;
 use super::rates::*;
+use crate::legalise::most_masked_loads;
 use crate::vectorise::{pieces, pitch};
 use itertools::Itertools;
+use poolc_ir::pool::gcd;
 use poolc_ir::{Machine, Reducer, Type};
 use smallvec::SmallVec;
 
@@ -36,6 +38,11 @@ pub fn offsets(axes: &[Axis], count: i64, offset: impl Fn(&Axis, i64) -> i64) ->
 impl Vector<'_> {
     pub fn group(self) -> i64 {
         self.width.min(Type::GROUP_BYTES as i64 / self.bytes)
+    }
+
+    /// Whether one shuffle can take any sets of so many lanes from two vectors.
+    fn permutes(self, lanes: i64) -> bool {
+        self.machine.permutes(gcd(lanes * self.bytes, 8) as usize)
     }
 
     /// The longest runs of adjacent cells into which vectors at these offsets fall.
@@ -72,7 +79,7 @@ impl Vector<'_> {
         let wholes = reach.map_or(0, |(low, high)| high.saturating_sub(*low) / self.width) as f64 + 1.0;
         // Nothing in a gap may be read, so the cells come from masked loads, or else in their own short runs.
         if self.is_sparse {
-            return match self.machine.masks_accesses() && wholes <= (self.width / group) as f64 {
+            return match self.machine.masks_accesses() && wholes <= most_masked_loads(self.width as usize) as f64 {
                 true => [wholes * (LOAD + SPLIT_LOAD), (wholes - 1.0).max(1.0) * self.mix() * SHUFFLE],
                 false => [LOAD, SHUFFLE].map(|each| each * self.width as f64),
             };
@@ -100,13 +107,12 @@ impl Vector<'_> {
         let by_groups = [chunks / sharers * groups * LOAD, (chunks / sharers * (groups - 1.0) + shuffles) * SHUFFLE];
         // Cells that lie within a few whole vectors can be permuted straight out of those.
         let by_wholes = [wholes / sharers * (LOAD + SPLIT_LOAD), (wholes - 1.0).max(1.0) * SHUFFLE];
-        let permutes = self.machine.permutes_pairs() && self.bytes >= 4 && by_wholes[1] < by_groups[1];
-        if permutes { by_wholes } else { by_groups }
+        if self.permutes(1) && by_wholes[1] < by_groups[1] { by_wholes } else { by_groups }
     }
 
     /// The shuffles that take lanes from any places in two vectors.
     pub fn mix(self) -> f64 {
-        match self.machine.permutes_pairs() && self.bytes >= 4 {
+        match self.permutes(1) {
             true => 1.0,
             false => IRREGULAR * if self.group() < self.width { 2.0 } else { 1.0 },
         }
@@ -114,7 +120,7 @@ impl Vector<'_> {
 
     /// The shuffles that move a vector along by so many lanes.
     fn shift(self, lanes: i64) -> f64 {
-        let unit = if self.machine.permutes_pairs() { 4 } else { Type::GROUP_BYTES as i64 };
+        let unit = self.machine.permuted_bytes as i64;
         match lanes % self.width {
             0 => 0.0,
             lanes if lanes * self.bytes % unit == 0 || self.group() == self.width => 1.0,
@@ -126,7 +132,7 @@ impl Vector<'_> {
     fn thin(self, stride: i64, inner: i64) -> f64 {
         let is_regular = ((stride * inner) as u64).is_power_of_two();
         let narrow = f64::from(inner * self.bytes < 4);
-        let each = match self.machine.permutes_pairs() && narrow == 0.0 {
+        let each = match self.permutes(inner) {
             true => 1.0,
             false if is_regular => 1.0 + narrow + f64::from(self.group() < self.width),
             false => self.mix(),

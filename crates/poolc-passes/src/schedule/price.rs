@@ -18,8 +18,6 @@ use std::ops::Range;
 const SPARE_REGISTERS: f64 = 3.0;
 /// A loop over taps, with the taps that it leaves over, has about this many loads at least.
 const LEAST_LOOP_LOADS: f64 = 24.0;
-/// Of L1, for what neighbouring blocks read. Results take the rest.
-const KEPT_SHARE: f64 = 0.75;
 
 /// One choice of lane axes.
 pub struct Lanes {
@@ -289,6 +287,7 @@ impl<'a> Model<'a> {
             }
         }
         let again = if self.lines[0] > 0.0 { (fetched - needed) * REFETCH } else { 0.0 };
-        again + (fetched * FETCH + reads.lost()) * self.lines[0] + writes.lost() * self.lines[1]
+        let written = writes.lost() + (writes.count - 1.0) * WRITTEN_ROW;
+        again + (fetched * FETCH + reads.lost()) * self.lines[0] + written * self.lines[1]
     }
 }

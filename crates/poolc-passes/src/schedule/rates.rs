@@ -50,6 +50,8 @@ pub const LONG_CODE: f64 = 5000.0;
 pub const TILE_COPY: f64 = 0.08;
 
 // Caches.
+/// The share of L1 that keeps what neighbouring blocks read.
+pub const KEPT_SHARE: f64 = 0.4;
 /// For each vector of an argument that a neighbouring block has read, but that has since left L1.
 pub const REFETCH: f64 = 0.8;
 /// For each cache line of an argument, if all of them fit in L2 and if they do not.
@@ -66,6 +68,8 @@ pub const STREAMS: f64 = 8.0;
 pub const STREAM: f64 = 0.18;
 /// For each row that a block uses beyond the ways of its set in L1.
 pub const CONFLICT: f64 = 1.5;
+/// For each further row of an argument that a block writes.
+pub const WRITTEN_ROW: f64 = 0.3;
 
 // Tiles.
 /// To put 32 bytes in scratch, on top of their store and their load.

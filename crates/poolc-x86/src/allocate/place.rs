@@ -26,7 +26,7 @@ impl Place {
 
     pub fn all(isa: Isa, class: Class) -> Places {
         match class {
-            Class::Vector if isa == Isa::Avx512 => (1 << 32) - 1,
+            Class::Vector if isa >= Isa::Avx512 => (1 << 32) - 1,
             Class::Vector => (1 << 16) - 1,
             Class::General => (1 << FIRST_MASK) - (1 << FIRST_GENERAL),
             Class::Mask => 0x7f << FIRST_MASK,

@@ -157,7 +157,7 @@ impl<'a> Selector<'a> {
 
     /// One masked access of bytes or of 4-byte units, if the runs that are there lie as they do in the vector.
     fn masked(&mut self, runs: Runs<'a>, view: View, opcodes: [Opcode; 2], sources: &[Reg]) -> Option<Inst> {
-        let origin = runs.origin(runs.starts.len()).filter(|_| self.isa == Isa::Avx512)?;
+        let origin = runs.origin(runs.starts.len()).filter(|_| self.isa >= Isa::Avx512)?;
         let (opcode, unit) = if runs.run_bytes < 4 { (opcodes[0], 1) } else { (opcodes[1], 4) };
         let present = (0..runs.bytes() / unit).map(|n| runs.starts[n * unit / runs.run_bytes].is_some());
         let (mask, address) = (self.mask_constant(present), self.run_address(runs, origin));

@@ -61,7 +61,7 @@ impl Selector<'_> {
     /// One masked instruction, if `b` selects between some value and the op's identity.
     fn masked_binary(&mut self, op: Binary, ty: Type, a: Value, b: Value) -> Option<Reg> {
         let identity = match op {
-            _ if self.isa != Isa::Avx512 => return None,
+            _ if self.isa < Isa::Avx512 => return None,
             Binary::Max => ty.dtype.lowest(),
             Binary::Min => ty.dtype.highest(),
             Binary::Add if ty.dtype.is_float() => ty.dtype.encode_float(-0.0),

@@ -8,15 +8,13 @@ use super::access::Runs;
 use super::shuffle::Picks;
 use crate::Isa;
 use crate::mir::{Inst, Reg, View};
-use crate::opcode::LOADUPS;
+use crate::opcode::{LOADDQU8, LOADUPS};
 use itertools::Itertools;
 use poolc_ir::{Access, Atom, BufferId, Expr, Type, Value};
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 use std::ops::Range;
 
-/// The bytes that a permute moves as one.
-const UNIT: usize = 4;
 /// Each further load needs its own permute and control vector.
 const MOST_LOADS: usize = 4;
 
@@ -29,7 +27,7 @@ struct Gather<'a> {
     /// One of the tree's loads. They all have this buffer and this varying part.
     access: &'a Access,
     /// Where each unit comes from.
-    offsets: SmallVec<[Option<i64>; Type::MAX_BYTES / UNIT]>,
+    offsets: SmallVec<[Option<i64>; 16]>,
     /// All that the tree reads, in order and in spans of at most a vector. Trees over the same loads thus share spans.
     spans: Spans,
     /// How many shuffles it takes, with those of a shared operand divided among its users.
@@ -62,7 +60,7 @@ impl<'a> Selector<'a> {
     /// The value of a load or a shuffle by permutes of plain loads, if that takes fewer instructions.
     pub(super) fn gather(&mut self, value: Value, expr: &'a Expr) -> Option<Reg> {
         let ty = self.func.type_of(value);
-        if self.isa != Isa::Avx512 || ty.bytes() <= Type::GROUP_BYTES {
+        if self.isa < Isa::Avx512 || ty.bytes() <= Type::GROUP_BYTES {
             return None;
         }
         let mut gather = match expr {
@@ -73,6 +71,11 @@ impl<'a> Selector<'a> {
         let reg = self.permute_loads(ty, &mut gather);
         self.gathers.known.insert(value, gather);
         reg
+    }
+
+    /// The bytes that a permute moves as one.
+    fn unit(&self, ty: Type) -> usize {
+        ty.dtype.bytes().clamp(self.isa.permuted_bytes(), 4)
     }
 
     /// What a value holds, if loading it again here would give the same.
@@ -90,15 +93,15 @@ impl<'a> Selector<'a> {
         if self.func.buffer(access.buffer).has_gaps {
             return None;
         }
-        let pieces = Runs::new(access, ty).all_pieces();
-        let (mut offsets, mut ranges) = (SmallVec::from_elem(None, ty.bytes() / UNIT), Spans::new());
+        let (pieces, unit) = (Runs::new(access, ty).all_pieces(), self.unit(ty));
+        let (mut offsets, mut ranges) = (SmallVec::from_elem(None, ty.bytes() / unit), Spans::new());
         for piece in &pieces {
             // Offsets of 32 bits cannot overflow later.
             let start = access.base.constant.checked_mul(ty.dtype.bytes() as i64)?.checked_add(piece.origin)?;
-            let start = i64::from(i32::try_from(start).ok().filter(|_| piece.bytes >= UNIT)?);
+            let start = i64::from(i32::try_from(start).ok().filter(|_| piece.bytes >= unit)?);
             let range = start..start + piece.bytes as i64;
-            let units = offsets.iter_mut().skip(piece.lane / UNIT);
-            units.zip(range.clone().step_by(UNIT)).for_each(|(unit, offset)| *unit = Some(offset));
+            let units = offsets.iter_mut().skip(piece.lane / unit);
+            units.zip(range.clone().step_by(unit)).for_each(|(slot, offset)| *slot = Some(offset));
             ranges.push(range);
         }
         // Repeats of one piece are a broadcast.
@@ -110,11 +113,12 @@ impl<'a> Selector<'a> {
     fn trace_shuffle(&self, ty: Type, values: [Value; 2], picks: &[Option<u8>]) -> Option<Gather<'a>> {
         let [a, b] = [self.trace(values[0])?, self.trace(values[1])?];
         let picks = Picks::new(ty.dtype.bytes(), self.view(ty), |lane| picks[lane].map(usize::from));
-        if picks.unit < UNIT || a.access.buffer != b.access.buffer || a.access.base.terms() != b.access.base.terms() {
+        let unit = self.unit(ty);
+        if picks.unit < unit || a.access.buffer != b.access.buffer || a.access.base.terms() != b.access.base.terms() {
             return None;
         }
         let units = a.offsets.len();
-        let offsets = picks.split(UNIT).map(|from| [&a, &b][from? / units].offsets[from? % units]).collect();
+        let offsets = picks.split(unit).map(|from| [&a, &b][from? / units].offsets[from? % units]).collect();
         let spans = cover(a.spans.iter().chain(&b.spans).cloned(), ty.bytes() as i64)?;
         let [share_a, share_b] =
             [(&a, values[0]), (&b, values[1])].map(|(of, value)| of.cost / self.known(value).uses as f32);
@@ -123,7 +127,7 @@ impl<'a> Selector<'a> {
 
     /// Makes the gather if that lowers its cost. It reads only between cells that the tree reads.
     fn permute_loads(&mut self, ty: Type, gather: &mut Gather<'a>) -> Option<Reg> {
-        let (view, bytes) = (self.view(ty), ty.bytes() as i64);
+        let (view, bytes, unit) = (self.view(ty), ty.bytes() as i64, self.unit(ty));
         let readable = gather.spans.first()?.start..gather.spans.last()?.end;
         let is_masked = readable.end - readable.start < bytes;
         let whole = |span: &Range<i64>| {
@@ -136,14 +140,14 @@ impl<'a> Selector<'a> {
         let sources = gather.offsets.iter().map(|offset| {
             let offset = offset.unwrap_or(spare);
             let load = whole(gather.spans.iter().find(|span| span.contains(&offset))?);
-            let from = Some((offset - load.start) as usize).filter(|from| from % UNIT == 0)? / UNIT;
+            let from = Some((offset - load.start) as usize).filter(|from| from % unit == 0)? / unit;
             let number = loads.iter().position(|other| *other == load).unwrap_or_else(|| {
                 loads.push(load);
                 loads.len() - 1
             });
             Some((number, from))
         });
-        let sources: SmallVec<[_; Type::MAX_BYTES / UNIT]> = sources.collect::<Option<_>>()?;
+        let sources: SmallVec<[_; 16]> = sources.collect::<Option<_>>()?;
         let cost = (loads.len().max(2) - 1) as f32 + if is_masked { 0.5 } else { 0.0 };
         if cost >= gather.cost {
             return None;
@@ -158,7 +162,7 @@ impl<'a> Selector<'a> {
                 (number, from) if number == newest => Some(sources.len() + from),
                 (number, _) => (number < newest).then_some(to),
             };
-            self.shuffle(ty.dtype, [merged, loads[newest]], Picks::new(UNIT, view, pick))
+            self.shuffle(ty.dtype, [merged, loads[newest]], Picks::new(unit, view, pick))
         }))
     }
 
@@ -169,11 +173,12 @@ impl<'a> Selector<'a> {
         }
         let constant = access.base.constant * self.func.buffer(access.buffer).dtype.bytes() as i64;
         let address = self.address(access.buffer, &access.base, range.start.wrapping_sub(constant));
-        let (load, bytes) =
-            (Inst::new(LOADUPS.code(self.isa, view), &[]).memory(address), (range.end - range.start) as usize);
+        let bytes = (range.end - range.start) as usize;
+        let (opcode, mask_unit) = if bytes % 4 == 0 { (LOADUPS, 4) } else { (LOADDQU8, 1) };
+        let load = Inst::new(opcode.code(self.isa, view), &[]).memory(address);
         let load = match bytes == view.bytes() {
             true => load.reading(bytes),
-            false => load.masked(self.mask_constant(std::iter::repeat_n(true, bytes / UNIT))),
+            false => load.masked(self.mask_constant(std::iter::repeat_n(true, bytes / mask_unit))),
         };
         let reg = self.define(view, load);
         self.gathers.loads.insert(key, (reg, self.now()));

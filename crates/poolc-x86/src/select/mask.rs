@@ -43,7 +43,7 @@ impl Selector<'_> {
     }
 
     pub(super) fn compare(&mut self, op: Compare, dtype: DType, a: Reg, b: Reg) -> Reg {
-        let view = if self.isa == Isa::Avx512 { View::Mask } else { a.view() };
+        let view = if self.isa >= Isa::Avx512 { View::Mask } else { a.view() };
         if !dtype.is_float() {
             let opcodes = match op {
                 Compare::Equal => [PCMPEQB, PCMPEQW, PCMPEQD, PCMPEQQ],
@@ -97,7 +97,7 @@ impl Selector<'_> {
                     _ => self.blend(dtype, dtype.bytes(), [no, yes], takes),
                 }
             }
-            _ if self.isa == Isa::Avx512 => {
+            _ if self.isa >= Isa::Avx512 => {
                 let opcode = by_size(dtype.bytes(), [PMOVB2M, PMOVW2M, PMOVD2M, PMOVQ2M]);
                 let mask = self.define(View::Mask, self.inst(opcode, &[mask]));
                 self.choose(dtype, mask, yes, no)
@@ -109,7 +109,7 @@ impl Selector<'_> {
     /// Selects by what a comparison gives.
     pub(super) fn choose(&mut self, dtype: DType, mask: Reg, yes: Reg, no: Reg) -> Reg {
         match dtype {
-            _ if self.isa == Isa::Avx512 => self.blend_masked(dtype.bytes(), [no, yes], mask),
+            _ if self.isa >= Isa::Avx512 => self.blend_masked(dtype.bytes(), [no, yes], mask),
             DType::F32 | DType::F64 => self.apply(by_float(dtype, [BLENDVPS, BLENDVPD]), &[no, yes, mask]),
             _ => self.apply(PBLENDVB, &[no, yes, mask]),
         }
@@ -130,7 +130,7 @@ impl Selector<'_> {
     ) -> Reg {
         let view = sources[0].view();
         let flags = |size: usize| (0..view.bytes() / size).map(move |n| n * size / unit).map(&second);
-        if self.isa == Isa::Avx512 {
+        if self.isa >= Isa::Avx512 {
             let mask = self.mask_constant(flags(unit));
             return self.blend_masked(unit, sources, mask);
         }

@@ -20,6 +20,8 @@ use poolc_ir::{BufferId, DType, Expr, Func, Loop, Op, Type, Unary, Value, When};
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
+pub use shuffle::can_shuffle;
+
 /// The bytes of a vector.
 type Bytes = SmallVec<[u8; Type::MAX_BYTES]>;
 
@@ -176,7 +178,7 @@ impl<'a> Selector<'a> {
 
     fn expr(&mut self, value: Value, expr: &'a Expr) {
         let ty = self.func.type_of(value);
-        let mask = if self.isa == Isa::Avx512 { self.mask_form(expr) } else { None };
+        let mask = if self.isa >= Isa::Avx512 { self.mask_form(expr) } else { None };
         let reg = self.gather(value, expr).unwrap_or_else(|| match (expr, mask) {
             (&Expr::Unary(Unary::Bitcast, a), _) => self.reg(a),
             (_, Some(mask)) => self.mask_to_vector(ty, mask),

@@ -57,6 +57,10 @@ impl Picks {
         moves.map(move |(to, pick)| (to, usize::from(pick >= len), pick & (len - 1)))
     }
 
+    fn crosses_groups(&self) -> bool {
+        self.moves().any(|(to, _, from)| (to ^ from) >= self.group())
+    }
+
     /// What each `size` bytes of the result are, counted in `size` bytes. `size` is at most the unit.
     pub fn split(&self, size: usize) -> impl Iterator<Item = Option<usize>> {
         let parts = self.unit / size;
@@ -94,18 +98,26 @@ fn operands(sources: [Reg; 2], wants: impl Iterator<Item = Option<(usize, usize)
     Some([0, 1].map(|operand| sources[chosen[operand].or(chosen[1 - operand]).unwrap_or(0)]))
 }
 
+/// Whether lanes stay in their groups, or move in units that `isa` can permute.
+pub fn can_shuffle(isa: Isa, ty: Type, picks: &[Option<u8>]) -> bool {
+    ty.dtype.bytes() >= isa.permuted_bytes() || ty.bytes() <= Type::GROUP_BYTES || {
+        let picks = Picks::new(ty.dtype.bytes(), View::holding(ty.bytes()), |lane| picks[lane].map(usize::from));
+        picks.unit >= isa.permuted_bytes() || !picks.crosses_groups()
+    }
+}
+
 impl Selector<'_> {
     pub(super) fn shuffle_values(&mut self, ty: Type, values: [Value; 2], picks: &[Option<u8>]) -> Reg {
         let (unit, view) = (ty.dtype.bytes(), self.view(ty));
         let pick = |picks: &[Option<u8>], n: usize| picks.get(n).copied().flatten().map(usize::from);
         let joined = |from: usize| if from < ty.lanes { from } else { from - ty.lanes + view.bytes() / unit };
         // With two-source permutes, a shuffle of a shuffle is one instruction.
-        if self.isa == Isa::Avx512
+        if self.isa >= Isa::Avx512
             && let Some(Expr::Shuffle(a, b, inner)) = self.known(values[0]).expr
             && self.known(values[0]).uses == 1 + u32::from(values[0] == values[1])
             && picks.iter().flatten().all(|&from| usize::from(from) < ty.lanes)
             && let both = Picks::new(unit, view, |n| pick(inner, pick(picks, n)?).map(joined))
-            && both.unit >= 4
+            && both.unit >= self.isa.permuted_bytes()
         {
             return self.shuffle(ty.dtype, [self.reg(*a), self.reg(*b)], both);
         }
@@ -125,7 +137,7 @@ impl Selector<'_> {
         if stays && is_single {
             return sources[0];
         }
-        if picks.moves().any(|(to, _, from)| (to ^ from) >= picks.group()) {
+        if picks.crosses_groups() {
             return self.permute(sources, &picks);
         }
         if stays {
@@ -138,7 +150,7 @@ impl Selector<'_> {
         if is_single {
             return self.shuffle_bytes(sources, 0, &picks);
         }
-        if self.isa == Isa::Avx512 && picks.unit >= 4 {
+        if self.isa >= Isa::Avx512 && picks.unit >= self.isa.permuted_bytes() {
             return self.permute(sources, &picks);
         }
         let [first, second] = [0, 1].map(|source| picks.moves().filter(move |step| step.1 == source));
@@ -222,7 +234,7 @@ impl Selector<'_> {
         self.apply(PSHUFB, &[sources[source], control])
     }
 
-    /// Any shuffle of 4-byte units.
+    /// Any shuffle of units that are at least [`Isa::permuted_bytes`].
     fn permute(&mut self, [a, b]: [Reg; 2], picks: &Picks) -> Reg {
         let view = a.view();
         if let Some(groups) = picks.widened().filter(|groups| self.isa == Isa::Avx2 && groups.len() == 2) {
@@ -237,11 +249,13 @@ impl Selector<'_> {
         if a == b && view == View::Ymm && picks.unit == 8 {
             return self.apply_with(PERMPD, &[a], picks.moves().map(|(to, _, from)| from << (2 * to)).sum());
         }
-        let control = picks.split(4).flat_map(|pick| (pick.unwrap_or(0) as u32).to_le_bytes());
+        let unit = picks.unit.min(4);
+        let [single, pair] = [[PERMB, PERMT2B], [PERMW, PERMT2W], [PERMPS, PERMT2PS]][unit.ilog2() as usize];
+        let control = picks.split(unit).flat_map(|pick| pick.unwrap_or(0).to_le_bytes().into_iter().take(unit));
         let control = self.constant(view, &Bytes::from_iter(control));
         match a == b {
-            true => self.apply(PERMPS, &[control, a]),
-            false => self.define(view, self.folding(PERMT2PS, &[control, b]).tied(a)),
+            true => self.apply(single, &[control, a]),
+            false => self.define(view, self.folding(pair, &[control, b]).tied(a)),
         }
     }
 }

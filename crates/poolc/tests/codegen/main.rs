@@ -99,8 +99,40 @@ fn a_vector_wider_than_the_target_is_an_error() {
 }
 
 #[test]
+fn a_shuffle_finer_than_the_target_permutes_is_an_error() {
+    let text = |picks: &str| {
+        let rest = ", _".repeat(28);
+        format!(
+            "func @f(%x: in u8[32], %y: out u8[32]) {{
+                %a = mem.load %x[0] : u8x32
+                %b = vec.shuffle %a, %a, [{picks}{rest}] : u8x32
+                mem.store %y[0], %b
+            }}"
+        )
+    };
+    let cases = [
+        ("20, 21, _, 23", Target::Avx2),
+        ("52, 53, _, 55", Target::Avx2),
+        ("20, _, _, 27", Target::Avx512),
+        ("21, _, _, _", Target::Avx512Vbmi),
+    ];
+    for (picks, least) in cases {
+        let mut is_enough = false;
+        for target in &Target::available()[1..] {
+            is_enough |= *target == least;
+            match compile(&text(picks), target) {
+                Ok(_) => assert!(is_enough, "{picks} on {target}"),
+                Err(error) => assert!(!is_enough && error.to_string().contains("permute"), "{picks}: {error}"),
+            }
+        }
+    }
+}
+
+#[test]
 fn targets_parse_and_print() {
-    for name in ["native", "cranelift", "avx2", "avx512", "aarch64-unknown-linux-gnu", "x86_64-pc-windows-msvc"] {
+    for name in
+        ["native", "cranelift", "avx2", "avx512", "avx512vbmi", "aarch64-unknown-linux-gnu", "x86_64-pc-windows-msvc"]
+    {
         assert_eq!(name.to_uppercase().parse::<Target>().unwrap().to_string(), name);
     }
     for name in ["", "avx3", "riscv64gc-unknown-linux-gnu", "i686-unknown-linux-gnu", "aarch64_be-unknown-linux-gnu"] {
