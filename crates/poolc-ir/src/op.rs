@@ -29,6 +29,8 @@ pub struct Buffer {
     pub len: i64,
     /// Set for a strided view, whose gaps belong to someone else and must not even be read.
     pub has_gaps: bool,
+    /// A hint that stores to it need not stay in the caches.
+    pub is_streamed: bool,
 }
 
 /// A kernel. Its arguments are its `In` and `Out` buffers, in order.
@@ -131,6 +133,12 @@ pub enum Expr {
     Count(usize, Box<Taps>),
 }
 
+impl Buffer {
+    pub fn cells_in(&self, bytes: i64) -> i64 {
+        bytes / self.dtype.bytes() as i64
+    }
+}
+
 impl Func {
     pub fn buffer(&self, id: BufferId) -> &Buffer {
         &self.buffers[id.0 as usize]
@@ -147,7 +155,7 @@ impl Func {
 
     pub fn add_scratch(&mut self, dtype: DType, len: i64) -> BufferId {
         let name = format!("t{}", self.buffers.len());
-        self.add_buffer(Buffer { name, role: Role::Scratch, dtype, len, has_gaps: false })
+        self.add_buffer(Buffer { name, role: Role::Scratch, dtype, len, has_gaps: false, is_streamed: false })
     }
 
     pub fn add_value(&mut self, ty: Type) -> Value {

@@ -183,8 +183,8 @@ impl Machine {
         self.vector_bytes == Type::MAX_BYTES
     }
 
-    /// Whether a prefetch does anything. Only wide code has the instruction.
-    pub fn prefetches(&self) -> bool {
+    /// Whether prefetches and streamed buffers do anything. Only wide code has the instructions.
+    pub fn takes_hints(&self) -> bool {
         self.vector_bytes > Type::GROUP_BYTES
     }
 }

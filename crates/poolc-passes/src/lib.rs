@@ -9,6 +9,7 @@ mod edges;
 mod elide;
 mod emit;
 mod factor;
+mod hint;
 mod jam;
 mod legalise;
 pub mod lower;
@@ -55,6 +56,7 @@ pub const PASSES: &[Pass] = &[
     Pass { name: "elide", run: elide::run },
     Pass { name: "vectorise", run: vectorise::run },
     Pass { name: "legalise", run: legalise::run },
+    Pass { name: "hint", run: hint::run },
     Pass { name: "clean", run: |func, _| clean::run(func) },
 ];
 

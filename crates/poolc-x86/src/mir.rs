@@ -97,7 +97,7 @@ impl Address {
 /// An instruction. Its operands are `def` (or else the memory it stores to), `sources`, memory and `immediate`.
 ///
 /// Instructions with implicit operands are whole and pure here: `mul` gives the high half of the product of two
-/// sources, `idiv` their quotient, and `cmov` first compares its operands.
+/// sources, `idiv` their quotient, and `cmov` first compares its operands. `movntps` is `movups` unless it is aligned.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Inst {
     pub code: Code,

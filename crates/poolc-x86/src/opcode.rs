@@ -33,6 +33,7 @@ opcodes! {
     // Moves.
     LOADUPS = VEX_Vmovups_xmm_xmmm128, EVEX_Vmovups_xmm_k1z_xmmm128;
     STOREUPS = VEX_Vmovups_xmmm128_xmm, EVEX_Vmovups_xmmm128_k1z_xmm;
+    STORENTPS = VEX_Vmovntps_m128_xmm, EVEX_Vmovntps_m128_xmm;
     LOADDQU8 = INVALID, EVEX_Vmovdqu8_xmm_k1z_xmmm128;
     STOREDQU8 = INVALID, EVEX_Vmovdqu8_xmmm128_k1z_xmm;
     LOADD = VEX_Vmovd_xmm_rm32, EVEX_Vmovd_xmm_rm32;

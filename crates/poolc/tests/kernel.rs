@@ -308,6 +308,16 @@ fn an_output_too_large_to_allocate_is_an_error() {
 }
 
 #[test]
+fn only_an_output_beyond_the_caches_is_streamed_and_fenced() {
+    for (batch, is_large) in [(1, false), (64, true)] {
+        let pool = Description::max().shape([batch, 112, 112, 64]).layout("NHWC").kernel(2).pool().unwrap();
+        let options = Options { target: poolc::Target::Avx2, ..Options::default() };
+        let assembly = Lowered::new(&pool, Direction::Forward, &options).unwrap().assembly().unwrap();
+        assert_eq!(["vmovntps", "sfence"].map(|word| assembly.contains(word)), [is_large; 2]);
+    }
+}
+
+#[test]
 fn dumps_and_objects_need_not_be_for_this_cpu() {
     let lower = |target: &str| {
         let options = Options { target: target.parse().unwrap(), ..Options::default() };

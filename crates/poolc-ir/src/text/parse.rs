@@ -70,7 +70,8 @@ impl<'a> Parser<'a> {
             parser.at.expect(":")?;
             let (role, dtype) = (parser.at.one_of(ROLES)?, parser.at.dtype()?);
             let len = parser.between("[", "]", |parser| parser.at.integer())?;
-            Ok(parser.func.add_buffer(Buffer { name, role, dtype, len, has_gaps: parser.at.eat("gaps") }))
+            let [has_gaps, is_streamed] = ["gaps", "streamed"].map(|word| parser.at.eat(word));
+            Ok(parser.func.add_buffer(Buffer { name, role, dtype, len, has_gaps, is_streamed }))
         })?;
         self.func.body = self.between("{", "}", Self::ops)?;
         if self.at.is_at_end() { Ok(()) } else { self.at.expected("the end of the text") }

@@ -13,7 +13,8 @@ impl Display for Func {
         let mut printer = Printer { func: self, out, depth: 0, buffers: buffer_names(self), values, vars };
         let buffers = list(self.buffers.iter().zip(&printer.buffers).map(|(buffer, name)| {
             let gaps = if buffer.has_gaps { " gaps" } else { "" };
-            format!("%{name}: {} {}[{}]{gaps}", name_of(ROLES, buffer.role), buffer.dtype, buffer.len)
+            let streamed = if buffer.is_streamed { " streamed" } else { "" };
+            format!("%{name}: {} {}[{}]{gaps}{streamed}", name_of(ROLES, buffer.role), buffer.dtype, buffer.len)
         }));
         printer.nested(format!("func @{}({buffers})", legal_name(&self.name)), |printer| printer.ops(&self.body))
     }

@@ -25,7 +25,9 @@ struct Builder {
 impl Builder {
     fn buffer(&mut self, role: Role, dtype: DType, len: i64) -> BufferId {
         let name = format!("b{}", self.func.buffers.len());
-        self.func.add_buffer(Buffer { name, role, dtype, len, has_gaps: role == Role::Out })
+        // Against a guard page, a buffer of each length has its own alignment.
+        let (has_gaps, is_streamed) = (role == Role::Out, len % 3 == 0);
+        self.func.add_buffer(Buffer { name, role, dtype, len, has_gaps, is_streamed })
     }
 
     fn value(&mut self, ty: Type, expr: Expr) -> Value {

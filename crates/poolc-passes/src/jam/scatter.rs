@@ -2,7 +2,8 @@
 
 use crate::Scheduler;
 use crate::cover::{Step, cover};
-use poolc_ir::{Access, Affine, BufferId, Func, Machine, Op, Region, Role, Scatter, View};
+use crate::hint::prefetch;
+use poolc_ir::{Func, Machine, Op, Region, Role, Scatter, View};
 
 /// Cells for each turn of the innermost loop, whose own cost is about that of one cell.
 const UNROLL: i64 = 4;
@@ -23,8 +24,10 @@ pub fn unroll(func: &mut Func, scatter: &Scatter, scheduler: &mut Scheduler) -> 
     }
     let (ahead, mut streams) = (scheduler.prefetch(func), vec![]);
     if ahead > 0 {
-        let later =
-            |view: &View| Stream { view: View { offset: view.offset.clone() + ahead, ..view.clone() }, each: 1 };
+        let later = |view: &View| {
+            let offset = view.offset.clone() + func.buffer(view.buffer).cells_in(ahead);
+            Stream { view: View { offset, ..view.clone() }, each: 1 }
+        };
         streams.extend([&scatter.indices, &scatter.values].map(later));
         streams.extend(next_target(func, scatter, &scheduler.machine));
         streams.retain(|stream| func.buffer(stream.view.buffer).role != Role::Scratch);
@@ -52,18 +55,13 @@ fn next_target(func: &Func, scatter: &Scatter, machine: &Machine) -> Option<Stre
     let planes = region.size.iter().zip(&target.strides).filter(|axis| *axis.1 != 0);
     let len = planes.fold(scatter.extent, |len, axis| len.saturating_mul(*axis.0));
     let each = (len - 1) / region.cells() + 1;
-    let most = machine.l2_bytes / 2 / func.buffer(target.buffer).dtype.bytes();
-    ((1..=most as i64).contains(&len) && each <= SPARSEST_TARGET).then(|| {
+    let most = func.buffer(target.buffer).cells_in(machine.l2_bytes as i64 / 2);
+    ((1..=most).contains(&len) && each <= SPARSEST_TARGET).then(|| {
         let order = View::dense(target.buffer, region);
         let offset = order.offset * each + &target.address(&region.origin) + len;
         let strides = order.strides.iter().map(|stride| stride.wrapping_mul(each)).collect();
         Stream { view: View { offset, strides, ..order }, each }
     })
-}
-
-fn prefetch(func: &Func, buffer: BufferId, base: Affine, len: i64) -> Op {
-    let line = Machine::LINE_BYTES / func.buffer(buffer).dtype.bytes();
-    Op::Prefetch(Access { buffer, base, starts: (0..len).step_by(line).map(Some).collect() })
 }
 
 fn cells(func: &mut Func, scatter: &Scatter, region: &Region) -> Vec<Op> {

@@ -56,7 +56,8 @@ fn argument(func: &mut Func, operand: &Operand, strides: &[i64]) -> View {
         offset -= stride.min(&0) * (extent - 1);
     }
     let role = if operand.is_output { Role::Out } else { Role::In };
-    let buffer = Buffer { name: operand.name.into(), role, dtype: operand.dtype.storage(), len, has_gaps };
+    let buffer =
+        Buffer { name: operand.name.into(), role, dtype: operand.dtype.storage(), len, has_gaps, is_streamed: false };
     View { buffer: func.add_buffer(buffer), offset: offset.into(), strides: strides.to_vec() }
 }
 

@@ -15,8 +15,8 @@ use poolc_ir::{Func, Machine, Op, Role, Window};
 
 /// A tile gains little from rows longer than this.
 const LONG_ROW_BYTES: i64 = 1024;
-/// A scatter takes longer over this many cells than memory takes to answer.
-const PREFETCH_CELLS: u16 = 512;
+/// A loop takes longer over this many bytes than memory takes to answer.
+const PREFETCH_BYTES: u16 = 2048;
 
 fn cheapest<T>(options: impl Iterator<Item = (T, f64)>) -> Option<(T, f64)> {
     options.min_by(|a, b| a.1.total_cmp(&b.1))
@@ -45,15 +45,25 @@ pub fn tile(site: Site, chain: &Chain) -> Vec<i64> {
     tiles::best(site, chain, &|window| unfactored(site, window)).0
 }
 
-/// Of a function that has just been lowered.
-pub fn cycles(machine: &Machine, func: &Func) -> f64 {
-    let site = Site { machine, buffers: &func.buffers };
-    Chain::of(func).map_or(f64::INFINITY, |chain| tiles::best(site, &chain, &|window| unfactored(site, window)).1)
+/// Between two functions that have just been lowered.
+pub fn gathers(machine: &Machine, gathered: &Func, scattered: &Func) -> bool {
+    let cycles = |func: &Func| {
+        let site = Site { machine, buffers: &func.buffers };
+        Chain::of(func).map_or(f64::INFINITY, |chain| tiles::best(site, &chain, &|window| unfactored(site, window)).1)
+    };
+    // Only a gather can stream, and only if the rows of its target are whole lines.
+    let (site, Some(Op::Window(last))) = (Site { machine, buffers: &gathered.buffers }, gathered.body.last()) else {
+        return false;
+    };
+    let target = &last.outputs[0].view;
+    let line = gathered.buffer(target.buffer).cells_in(Machine::LINE_BYTES as i64);
+    let streams = site.streams() && target.strides.iter().rev().skip(1).all(|stride| stride % line == 0);
+    let saved = if streams { site.written() * site.rate(1.0) * STREAMED } else { 0.0 };
+    cycles(gathered) - saved < cycles(scattered)
 }
 
-/// A scatter has so many instructions for each cache line that the processor cannot look far enough ahead by itself.
 pub fn prefetch(site: Site) -> u16 {
-    if site.is_beyond_caches() && site.machine.prefetches() { PREFETCH_CELLS } else { 0 }
+    if site.is_beyond_caches() && site.machine.takes_hints() { PREFETCH_BYTES } else { 0 }
 }
 
 pub fn stages(site: Site, window: &Window) -> Vec<Vec<usize>> {

@@ -21,6 +21,10 @@ pub struct Site<'a> {
     pub buffers: &'a [Buffer],
 }
 
+fn bytes(buffer: &Buffer) -> f64 {
+    buffer.len as f64 * buffer.dtype.bytes() as f64
+}
+
 impl Site<'_> {
     /// An empty function in which a rewrite can be tried.
     pub fn trial(self) -> Func {
@@ -29,12 +33,21 @@ impl Site<'_> {
 
     /// The bytes of the arguments.
     pub fn traffic(self) -> f64 {
-        let arguments = self.buffers.iter().filter(|buffer| buffer.role != Role::Scratch);
-        arguments.map(|buffer| buffer.len as f64 * buffer.dtype.bytes() as f64).sum()
+        self.buffers.iter().filter(|buffer| buffer.role != Role::Scratch).map(bytes).sum()
+    }
+
+    /// The bytes of the outputs.
+    pub fn written(self) -> f64 {
+        self.buffers.iter().filter(|buffer| buffer.role == Role::Out).map(bytes).sum()
     }
 
     pub fn is_beyond_caches(self) -> bool {
         self.traffic() > LAST_CACHE_BYTES as f64
+    }
+
+    /// Whether the outputs would leave the caches before a caller could read them there.
+    pub fn streams(self) -> bool {
+        self.machine.takes_hints() && self.written() > LAST_CACHE_BYTES as f64
     }
 
     /// The cycles for each byte of an argument, if it is read in so many streams at once.

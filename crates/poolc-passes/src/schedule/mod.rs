@@ -42,13 +42,16 @@ pub struct Schedule {
     pub scans: Vec<Option<Vec<i64>>>,
     /// For `jam`.
     pub blocks: Vec<Block>,
-    /// For `jam`: how many cells ahead a scatter prefetches, or 0 if it does not.
+    /// For `jam` and `hint`: how many bytes ahead inputs are prefetched, or 0 if they are not.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub prefetch: Option<u16>,
     /// For `elide`.
     pub peel: Option<Peel>,
     /// For `vectorise`: about how many loads a block makes before its taps stay in a loop.
     pub unroll: Option<u16>,
+    /// For `hint`: whether stores of whole lines go past the caches.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub stream: Option<bool>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -138,7 +141,7 @@ impl Scheduler {
         let gathers = self.given.gather.unwrap_or_else(|| match Self::draw(&mut self.chance) {
             _ if speculates && !self.may_speculate => false,
             Some(rng) => rng.u8(..4) > 0,
-            None => choose::cycles(&self.machine, gathered) < choose::cycles(&self.machine, scattered),
+            None => choose::gathers(&self.machine, gathered, scattered),
         });
         *self.used.gather.insert(gathers)
     }
@@ -180,11 +183,19 @@ impl Scheduler {
     }
 
     pub(crate) fn prefetch(&mut self, func: &Func) -> i64 {
-        let ahead = self.given.prefetch.unwrap_or_else(|| match Self::draw(&mut self.chance) {
+        let ahead = self.given.prefetch.or(self.used.prefetch).unwrap_or_else(|| match Self::draw(&mut self.chance) {
             Some(rng) => random::prefetch(rng),
             None => choose::prefetch(site(&self.machine, func)),
         });
         (*self.used.prefetch.insert(ahead)).into()
+    }
+
+    pub(crate) fn streams(&mut self, func: &Func) -> bool {
+        let streams = self.given.stream.unwrap_or_else(|| match Self::draw(&mut self.chance) {
+            Some(rng) => rng.bool(),
+            None => site(&self.machine, func).streams(),
+        });
+        *self.used.stream.insert(streams)
     }
 
     pub(crate) fn peel(&mut self) -> Peel {

@@ -66,6 +66,8 @@ pub const FETCH: f64 = 0.06;
 /// The prefetcher follows this many rows at once. Each further one costs `STREAM` for each block.
 pub const STREAMS: f64 = 8.0;
 pub const STREAM: f64 = 0.18;
+/// What a streamed store saves.
+pub const STREAMED: f64 = 1.0;
 /// For each row that a block uses beyond the ways of its set in L1.
 pub const CONFLICT: f64 = 1.5;
 /// For each further row of an argument that a block writes.

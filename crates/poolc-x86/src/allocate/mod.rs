@@ -8,10 +8,11 @@ mod place;
 mod region;
 
 use crate::Isa;
-use crate::assemble::{Assembly, Operand, Point, instruction};
+use crate::assemble::{Assembly, Mark, Operand, Point, instruction};
 use crate::liveness::Liveness;
 use crate::mir::{Address, Class, Definition, Inst, Node, Program, Reg, View};
-use iced_x86::{Code, MemoryOperand, Register};
+use crate::opcode::STOREUPS;
+use iced_x86::{Code, MemoryOperand, Mnemonic, Register};
 pub use place::load_code;
 use place::{Place, Places, store_code};
 use region::Scope;
@@ -143,6 +144,18 @@ impl<'a> Allocator<'a> {
                 }
                 assembly.push(inst.code, &[b]);
                 assembly.push(Code::Mov_r64_rm64, &[def, if divides { rax } else { rdx }]);
+            }
+            (Code::Sfence, _) => assembly.push(inst.code, &[]),
+            (code, &[address, Operand::Register(value)]) if code.mnemonic() == Mnemonic::Vmovntps => {
+                let bytes = if value >= Register::ZMM0 { 64 } else { 32 };
+                assembly.push(Code::Lea_r64_m, &[rax, address]);
+                assembly.push(Code::Test_AL_imm8, &[Register::AL.into(), Operand::Immediate(bytes - 1)]);
+                let unaligned = STOREUPS.code(self.isa, View::holding(bytes as usize));
+                for (skip, store) in [(Code::Jne_rel32_64, code), (Code::Je_rel32_64, unaligned)] {
+                    assembly.mark(Mark::Skip(skip));
+                    assembly.push(store, operands);
+                    assembly.mark(Mark::Skipped);
+                }
             }
             (Code::Cmovl_r64_rm64 | Code::Cmovg_r64_rm64, _) => {
                 assembly.push(Code::Cmp_r64_rm64, operands);

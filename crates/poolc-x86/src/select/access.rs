@@ -182,6 +182,10 @@ impl<'a> Selector<'a> {
         for Piece { lane, bytes, origin } in pieces {
             let lane = first_lane + lane;
             let inst = match (bytes, lane) {
+                (32.., 0) if self.func.buffer(access.buffer).is_streamed => {
+                    self.has_streamed = true;
+                    self.inst(STORENTPS, &[reg.viewed(View::holding(bytes))])
+                }
                 (16.., 0) => self.inst(STOREUPS, &[reg.viewed(View::holding(bytes))]),
                 (16.., _) => self.extract(reg, lane, bytes),
                 _ => {

@@ -15,6 +15,7 @@ use crate::mir::{Address, Carry, Control, Definition, Inst, Node, Program, Reg, 
 use crate::opcode::{Opcode, XORPS};
 use crate::{Input, Isa};
 use gather::Gathers;
+use iced_x86::Code;
 use index::{Indices, Stepping};
 use poolc_ir::{BufferId, DType, Expr, Func, Loop, Op, Type, Unary, Value, When};
 use rustc_hash::FxHashMap;
@@ -58,6 +59,7 @@ struct Selector<'a> {
     gathers: Gathers<'a>,
     /// By buffer: when it was last stored to, or the meaning of an index last changed.
     changed: Vec<u32>,
+    has_streamed: bool,
     program: Program,
 }
 
@@ -73,11 +75,16 @@ pub fn run(func: &Func, ops: &[Op], isa: Isa, scratch_offsets: &[usize], assume_
         indices: Indices::default(),
         gathers: Gathers::default(),
         changed: vec![0; func.buffers.len()],
+        has_streamed: false,
         program: Program::default(),
     };
     selector.fresh(0, Reg::INPUTS.view());
     ops.iter().for_each(|op| op.walk(&mut |op| selector.count_uses(op)));
     selector.ops(ops);
+    if selector.has_streamed {
+        // Nothing else orders such stores before the one that tells another thread of them.
+        selector.effect(Inst::new(Code::Sfence, &[]));
+    }
     selector.program.body = selector.blocks.swap_remove(0).nodes;
     (selector.program, selector.indices.inputs)
 }

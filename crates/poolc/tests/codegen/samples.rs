@@ -86,7 +86,7 @@ impl Body<'_> {
     /// Runs of a new buffer, which has `cells` for each round.
     fn access(&mut self, role: Role, dtype: DType, cells: usize, starts: Vec<Option<i64>>) -> Access {
         let (name, len) = (format!("b{}", self.func.buffers.len()), ROUNDS * cells as i64);
-        let buffer = self.func.add_buffer(Buffer { name, role, dtype, len, has_gaps: false });
+        let buffer = self.func.add_buffer(Buffer { name, role, dtype, len, has_gaps: false, is_streamed: false });
         Access { buffer, base: ir::Affine::from(ROUND) * cells as i64, starts: starts.into() }
     }
 
