@@ -1,6 +1,6 @@
 //! Chooses among window algorithms, by rewriting a copy of the op each way and pricing the chain that results.
 
-use super::memory::{Site, overlap};
+use super::memory::{LAST_CACHE_BYTES, Site, overlap};
 use super::rates::*;
 use super::{Block, Factor, blocks, price, tiles};
 use crate::factor::long_axis;
@@ -62,8 +62,9 @@ pub fn gathers(machine: &Machine, gathered: &Func, scattered: &Func) -> bool {
     cycles(gathered) - saved < cycles(scattered)
 }
 
+/// Prefetching costs little while the data is in the last cache, and other cores often push it out early.
 pub fn prefetch(site: Site) -> u16 {
-    if site.is_beyond_caches() && site.machine.takes_hints() { PREFETCH_BYTES } else { 0 }
+    if 2.0 * site.traffic() > LAST_CACHE_BYTES as f64 && site.machine.takes_hints() { PREFETCH_BYTES } else { 0 }
 }
 
 pub fn stages(site: Site, window: &Window) -> Vec<Vec<usize>> {

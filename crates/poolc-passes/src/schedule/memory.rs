@@ -41,10 +41,6 @@ impl Site<'_> {
         self.buffers.iter().filter(|buffer| buffer.role == Role::Out).map(bytes).sum()
     }
 
-    pub fn is_beyond_caches(self) -> bool {
-        self.traffic() > LAST_CACHE_BYTES as f64
-    }
-
     /// Whether the outputs would leave the caches before a caller could read them there.
     pub fn streams(self) -> bool {
         self.machine.takes_hints() && self.written() > LAST_CACHE_BYTES as f64
@@ -54,7 +50,7 @@ impl Site<'_> {
     pub fn rate(self, streams: f64) -> f64 {
         let line = match self.traffic() {
             bytes if bytes <= self.machine.l2_bytes as f64 => NEAR_LINE,
-            _ if self.is_beyond_caches() => FAR_LINE + DISTANT_LINE / streams.min(ENOUGH_STREAMS),
+            bytes if bytes > LAST_CACHE_BYTES as f64 => FAR_LINE + DISTANT_LINE / streams.min(ENOUGH_STREAMS),
             _ => FAR_LINE,
         };
         line / Machine::LINE_BYTES as f64
