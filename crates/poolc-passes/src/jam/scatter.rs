@@ -43,7 +43,7 @@ pub fn unroll(func: &mut Func, scatter: &Scatter, scheduler: &mut Scheduler) -> 
     }
     cover(func, &scatter.region, &steps, &mut |func, batch| {
         let prefetch = |Stream { view, each }: &Stream| {
-            prefetch(func, view.buffer, view.address(&batch.origin), batch.cells() * each)
+            prefetch::cells(func, view.buffer, view.address(&batch.origin), batch.cells() * each)
         };
         [streams.iter().map(prefetch).collect(), cells(func, scatter, &batch)].concat()
     })

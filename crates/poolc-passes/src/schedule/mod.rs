@@ -42,7 +42,7 @@ pub struct Schedule {
     pub scans: Vec<Option<Vec<i64>>>,
     /// For `jam`.
     pub blocks: Vec<Block>,
-    /// For `jam` and `hint`: how many bytes ahead inputs are prefetched, or 0 if they are not.
+    /// For `jam` and `hint`: how many bytes ahead arguments are prefetched, or 0 if they are not.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub prefetch: Option<u16>,
     /// For `elide`.

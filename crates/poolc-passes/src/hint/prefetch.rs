@@ -1,0 +1,116 @@
+//! Prefetches for the loops that the hardware serves badly: it does not look far enough ahead of a busy one, nor follow
+//! one that skips from row to row, nor see masked accesses at all.
+
+use crate::scope::Scope;
+use itertools::Itertools;
+use poolc_ir::{Access, Affine, Buffer, BufferId, Expr, Func, Machine, Op, Role, Unary, Var};
+
+/// With fewer ops than this for each line that it reads, a loop keeps memory busy, and prefetches get in its way.
+const BUSY_OPS: i64 = 4;
+/// Most of a loop's prefetches are for its own later turns, if it is this many times as long as their distance.
+const LONG_LOOP: i64 = 4;
+
+/// Of the lines that hold `len` cells from `base` on.
+pub fn cells(func: &Func, buffer: BufferId, base: Affine, len: i64) -> Op {
+    let starts = (0..len).step_by(line(func.buffer(buffer)) as usize).map(Some).collect();
+    Op::Prefetch(Access { buffer, base, starts })
+}
+
+/// Has blocks first ask for the lines of arguments that they will use `ahead` bytes later.
+pub fn insert(func: &mut Func, ahead: i64) {
+    let mut body = std::mem::take(&mut func.body);
+    Prefetcher { func, ahead, loops: vec![] }.block(&mut Scope::default(), &mut body);
+    func.body = body;
+}
+
+fn line(buffer: &Buffer) -> i64 {
+    buffer.cells_in(Machine::LINE_BYTES as i64)
+}
+
+struct Prefetcher<'a> {
+    func: &'a Func,
+    ahead: i64,
+    /// The serial loops around the block, outermost first, and the most turns of each.
+    loops: Vec<(Var, i64)>,
+}
+
+/// Neighbouring lines of an argument that a block uses.
+struct Row {
+    buffer: BufferId,
+    base: Affine,
+    lines: i64,
+    is_masked: bool,
+}
+
+impl Prefetcher<'_> {
+    fn block(&mut self, scope: &mut Scope, ops: &mut Vec<Op>) {
+        for op in ops.iter_mut() {
+            let depth = self.loops.len();
+            if let Op::Loop(nest) = op
+                && !nest.is_task
+            {
+                self.loops.push((nest.var, scope.interval(&(nest.end.clone() - &nest.start)).max as i64));
+            }
+            scope.within(op, |scope, body| self.block(scope, body));
+            self.loops.truncate(depth);
+        }
+        let rows = self.rows(ops);
+        let read: i64 =
+            rows.iter().filter(|row| self.func.buffer(row.buffer).role == Role::In).map(|row| row.lines).sum();
+        let is_work = |op: &&Op| !matches!(op, Op::Let(_, Expr::Const(_) | Expr::Unary(Unary::Bitcast, _)));
+        let is_busy = ops.iter().filter(is_work).count() as i64 >= BUSY_OPS * read;
+        let prefetch = |row: Row| {
+            let len = row.lines * line(self.func.buffer(row.buffer));
+            let (distance, skips) = self.distance(scope, &row, len);
+            (is_busy || skips || row.is_masked).then(|| cells(self.func, row.buffer, row.base + distance, len))
+        };
+        ops.splice(..0, rows.into_iter().filter_map(prefetch));
+    }
+
+    fn rows(&self, ops: &[Op]) -> Vec<Row> {
+        let accesses = ops.iter().filter_map(|op| match op {
+            Op::Let(_, Expr::Load(access)) | Op::Store(access, _) => Some(access),
+            _ => None,
+        });
+        let is_fetched = |buffer: &Buffer| buffer.role != Role::Scratch && !buffer.is_streamed;
+        let accesses = accesses.filter(|access| is_fetched(self.func.buffer(access.buffer)));
+        let by_varying = accesses.into_group_map_by(|access| (access.buffer, access.base.terms()));
+        let mut rows: Vec<Row> = vec![];
+        for accesses in by_varying.into_values().sorted_by_key(|all| (all[0].buffer, all[0].base.clone())) {
+            let each = accesses.into_iter().sorted_by_key(|access| access.base.constant).map(|access| {
+                let Access { buffer, base, starts } = access;
+                Row { buffer: *buffer, base: base.clone(), lines: 1, is_masked: starts.contains(&None) }
+            });
+            rows.extend(each.coalesce(|row, next| {
+                let apart = next.base.constant.saturating_sub(row.base.constant) / line(self.func.buffer(row.buffer));
+                match apart <= row.lines {
+                    true => Ok(Row { lines: apart + 1, is_masked: row.is_masked || next.is_masked, ..row }),
+                    false => Err((row, next)),
+                }
+            }));
+        }
+        rows
+    }
+
+    /// How far a row of `len` cells moves while its loops go through `ahead` bytes, and whether they skip most of that.
+    fn distance(&self, scope: &Scope, row: &Row, len: i64) -> (i64, bool) {
+        let ahead = self.func.buffer(row.buffer).cells_in(self.ahead).max(1);
+        let middle = |var: Var| scope.range(var).min.midpoint(scope.range(var).max) as i64;
+        let (mut found, mut touched) = ((ahead, false), len);
+        for &(var, turns) in self.loops.iter().rev() {
+            let at = |turn: i64| row.base.evaluate(&|other| middle(other).wrapping_add(turn * i64::from(other == var)));
+            let step = at(1).wrapping_sub(at(0));
+            let length = step.saturating_abs();
+            if length > 0 && turns > 1 {
+                // The block's other rows fill the gaps of a short step.
+                let fresh = if length <= ahead { length } else { touched.min(length) };
+                found = (step.wrapping_mul((ahead - 1) / fresh + 1), fresh < length / 2);
+                touched = fresh.saturating_mul(turns);
+                if touched >= LONG_LOOP * ahead {
+                    break;
+                }
+            }
+        }
+        found
+    }
+}
