@@ -147,6 +147,12 @@ impl Direction {
 }
 
 impl Pool {
+    /// Whether the first axis is a batch whose samples are alike: it is not pooled, and indices ignore it.
+    pub fn has_batch_axis(&self) -> bool {
+        self.axes.first().is_some_and(|axis| axis.window.is_none())
+            && self.indices.as_ref().is_none_or(|space| space.weights.first() == Some(&0))
+    }
+
     pub fn input_shape(&self) -> Vec<i64> {
         self.axes.iter().map(|axis| axis.extent).collect()
     }

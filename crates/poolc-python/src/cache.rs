@@ -66,8 +66,7 @@ pub fn kernel(py: Python, text: &Text, input: Input) -> Result<Arc<Compiled>> {
     let may_share = may_share && description.get("shape").is_none();
     let description = description.for_input(shape, dtype)?;
     let mut pool = description.pool()?;
-    let indices_skip_batch = pool.indices.as_ref().is_none_or(|space| space.weights[0] == 0);
-    if may_share && pool.axes[0].window.is_none() && indices_skip_batch {
+    if may_share && pool.has_batch_axis() {
         key.batch = None;
         if suits_samples {
             // With an empty batch of its own, the kernel has one program for this batch size and all others.

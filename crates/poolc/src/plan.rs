@@ -84,10 +84,9 @@ impl Plans {
     /// Compiles nothing until a call needs it.
     pub fn on_demand(pool: Pool, options: Options) -> Result<Self> {
         check_bools(&pool)?;
-        let indices_count_batches = pool.indices.as_ref().is_some_and(|space| space.weights.first() != Some(&0));
         Ok(Self {
             schedule: Schedule::default(),
-            has_batch_axis: pool.axes.first().is_some_and(|axis| axis.window.is_none()) && !indices_count_batches,
+            has_batch_axis: pool.has_batch_axis(),
             parameters: DIRECTIONS.map(|direction| pool.operands(direction).into_iter().map(Parameter::new).collect()),
             forward: None,
             others: ArcSwap::default(),
