@@ -4,6 +4,7 @@
 use crate::scope::Scope;
 use itertools::Itertools;
 use poolc_ir::{Access, Affine, Buffer, BufferId, Expr, Func, Machine, Op, Role, Unary, Var};
+use std::ops::Range;
 
 /// With fewer ops than this for each line that it reads, a loop keeps memory busy, and prefetches get in its way.
 const BUSY_OPS: i64 = 4;
@@ -60,9 +61,9 @@ impl Prefetcher<'_> {
         let is_work = |op: &&Op| !matches!(op, Op::Let(_, Expr::Const(_) | Expr::Unary(Unary::Bitcast, _)));
         let is_busy = ops.iter().filter(is_work).count() as i64 >= BUSY_OPS * read;
         let prefetch = |row: Row| {
-            let len = row.lines * line(self.func.buffer(row.buffer));
-            let (distance, skips) = self.distance(scope, &row, len);
-            (is_busy || skips || row.is_masked).then(|| cells(self.func, row.buffer, row.base + distance, len))
+            let (later, skips) = self.later(scope, &row);
+            let wanted = is_busy || skips || row.is_masked;
+            wanted.then(|| cells(self.func, row.buffer, row.base + later.start, later.end.wrapping_sub(later.start)))
         };
         ops.splice(..0, rows.into_iter().filter_map(prefetch));
     }
@@ -92,25 +93,24 @@ impl Prefetcher<'_> {
         rows
     }
 
-    /// How far a row of `len` cells moves while its loops go through `ahead` bytes, and whether they skip most of that.
-    fn distance(&self, scope: &Scope, row: &Row, len: i64) -> (i64, bool) {
-        let ahead = self.func.buffer(row.buffer).cells_in(self.ahead).max(1);
+    /// From a row's base, the cells that it newly reaches once its loops have gone through `ahead` more bytes. Also
+    /// whether those loops skip most of what they pass.
+    fn later(&self, scope: &Scope, row: &Row) -> (Range<i64>, bool) {
+        let buffer = self.func.buffer(row.buffer);
+        let (ahead, len) = (buffer.cells_in(self.ahead).max(1), row.lines * line(buffer));
         let middle = |var: Var| scope.range(var).min.midpoint(scope.range(var).max) as i64;
-        let (mut found, mut touched) = ((ahead, false), len);
+        let (mut distance, mut skips, mut touched, mut newest) = (ahead, false, len, len);
         for &(var, turns) in self.loops.iter().rev() {
             let at = |turn: i64| row.base.evaluate(&|other| middle(other).wrapping_add(turn * i64::from(other == var)));
             let step = at(1).wrapping_sub(at(0));
             let length = step.saturating_abs();
-            if length > 0 && turns > 1 {
+            if length > 0 && turns > 1 && touched < LONG_LOOP * ahead.max(len) {
                 // The block's other rows fill the gaps of a short step.
                 let fresh = if length <= ahead { length } else { touched.min(length) };
-                found = (step.wrapping_mul((ahead - 1) / fresh + 1), fresh < length / 2);
-                touched = fresh.saturating_mul(turns);
-                if touched >= LONG_LOOP * ahead {
-                    break;
-                }
+                (distance, skips) = (step.wrapping_mul((ahead - 1) / fresh + 1), fresh < length / 2);
+                (touched, newest) = (fresh.saturating_mul(turns), newest.min(length));
             }
         }
-        found
+        (distance.wrapping_add(len - newest)..distance.wrapping_add(len), skips)
     }
 }

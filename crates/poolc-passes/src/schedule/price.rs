@@ -287,7 +287,6 @@ impl<'a> Model<'a> {
             }
         }
         let again = if self.lines[0] > 0.0 { (fetched - needed) * REFETCH } else { 0.0 };
-        let written = writes.lost() + (writes.count - 1.0) * WRITTEN_ROW;
-        again + (fetched * FETCH + reads.lost()) * self.lines[0] + written * self.lines[1]
+        again + (fetched * FETCH + reads.lost()) * self.lines[0] + writes.lost() * self.lines[1]
     }
 }

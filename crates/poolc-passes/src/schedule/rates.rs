@@ -5,18 +5,18 @@
 //! since a fit of its own did no better on cases that it had not seen.
 
 // Instructions.
-pub const LOAD: f64 = 0.49;
+pub const LOAD: f64 = 0.69;
 pub const STORE: f64 = 1.5;
 /// On top of `LOAD` or `STORE`, for a vector that straddles two cache lines.
 pub const SPLIT_LOAD: f64 = 0.41;
 pub const SPLIT_STORE: f64 = 1.3;
-pub const ARITHMETIC: f64 = 0.35;
+pub const ARITHMETIC: f64 = 0.49;
 /// A conversion, and a division or a square root.
 pub const CONVERSION: f64 = 0.43;
 pub const DIVISION: f64 = 3.0;
 /// A long formula that has too few others to take turns with, as a multiple of one that has enough.
 pub const UNWOVEN: f64 = 1.4;
-pub const SHUFFLE: f64 = 0.38;
+pub const SHUFFLE: f64 = 0.53;
 /// A shuffle that follows no pattern, as a multiple of one that does.
 pub const IRREGULAR: f64 = 2.5;
 /// For each combination whose operand has no register.
@@ -70,8 +70,6 @@ pub const STREAM: f64 = 0.18;
 pub const STREAMED: f64 = 1.0;
 /// For each row that a block uses beyond the ways of its set in L1.
 pub const CONFLICT: f64 = 1.5;
-/// For each further row of an argument that a block writes.
-pub const WRITTEN_ROW: f64 = 0.3;
 
 // Tiles.
 /// To put 32 bytes in scratch, on top of their store and their load.
