@@ -27,6 +27,7 @@ pub struct Program {
     /// The role and the size in bytes of each buffer that a caller passes.
     parameters: Vec<(Role, usize)>,
     tasks: u64,
+    /// What each thread of a call needs.
     scratch_bytes: usize,
     nanoseconds: u64,
 }
@@ -78,11 +79,6 @@ impl Program {
                 expects_nans: AtomicBool::new(false),
             }),
         })
-    }
-
-    /// What each thread of a call needs.
-    pub fn scratch_bytes(&self) -> usize {
-        self.scratch_bytes
     }
 
     /// Runs on the caller's thread, given the `In` buffers and the `Out` buffers in order of declaration.

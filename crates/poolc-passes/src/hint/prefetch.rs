@@ -36,9 +36,9 @@ struct Prefetcher<'a> {
 }
 
 /// Neighbouring lines of an argument that a block uses.
-struct Row {
+struct Row<'a> {
     buffer: BufferId,
-    base: Affine,
+    base: &'a Affine,
     lines: i64,
     is_masked: bool,
 }
@@ -63,12 +63,14 @@ impl Prefetcher<'_> {
         let prefetch = |row: Row| {
             let (later, skips) = self.later(scope, &row);
             let wanted = is_busy || skips || row.is_masked;
-            wanted.then(|| cells(self.func, row.buffer, row.base + later.start, later.end.wrapping_sub(later.start)))
+            let len = later.end.wrapping_sub(later.start);
+            wanted.then(|| cells(self.func, row.buffer, row.base.clone() + later.start, len))
         };
-        ops.splice(..0, rows.into_iter().filter_map(prefetch));
+        let prefetches: Vec<_> = rows.into_iter().filter_map(prefetch).collect();
+        ops.splice(..0, prefetches);
     }
 
-    fn rows(&self, ops: &[Op]) -> Vec<Row> {
+    fn rows<'o>(&self, ops: &'o [Op]) -> Vec<Row<'o>> {
         let accesses = ops.iter().filter_map(|op| match op {
             Op::Let(_, Expr::Load(access)) | Op::Store(access, _) => Some(access),
             _ => None,
@@ -80,7 +82,7 @@ impl Prefetcher<'_> {
         for accesses in by_varying.into_values().sorted_by_key(|all| (all[0].buffer, all[0].base.clone())) {
             let each = accesses.into_iter().sorted_by_key(|access| access.base.constant).map(|access| {
                 let Access { buffer, base, starts } = access;
-                Row { buffer: *buffer, base: base.clone(), lines: 1, is_masked: starts.contains(&None) }
+                Row { buffer: *buffer, base, lines: 1, is_masked: starts.contains(&None) }
             });
             rows.extend(each.coalesce(|row, next| {
                 let apart = next.base.constant.saturating_sub(row.base.constant) / line(self.func.buffer(row.buffer));

@@ -174,7 +174,7 @@ impl<'a> Selector<'a> {
         let constant = access.base.constant * self.func.buffer(access.buffer).dtype.bytes() as i64;
         let address = self.address(access.buffer, &access.base, range.start.wrapping_sub(constant));
         let bytes = (range.end - range.start) as usize;
-        let (opcode, mask_unit) = if bytes % 4 == 0 { (LOADUPS, 4) } else { (LOADDQU8, 1) };
+        let (opcode, mask_unit) = if bytes.is_multiple_of(4) { (LOADUPS, 4) } else { (LOADDQU8, 1) };
         let load = Inst::new(opcode.code(self.isa, view), &[]).memory(address);
         let load = match bytes == view.bytes() {
             true => load.reading(bytes),

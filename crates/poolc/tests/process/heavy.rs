@@ -1,7 +1,9 @@
 //! Checks that take gigabytes or minutes: `cargo test --release -p poolc --features heavy-tests --test process`.
 
 use crate::{alone, mappings, small_kernel};
-use poolc::{Description, Direction, Lowered, Options, Program, Target};
+use poolc::ir::{Func, Machine, Role};
+use poolc::passes::{Scheduler, optimise};
+use poolc::{Description, Direction, Lowered, Options, Schedule, Target};
 
 fn resident_bytes() -> usize {
     let status = std::fs::read_to_string("/proc/self/status").unwrap();
@@ -30,18 +32,28 @@ fn a_tensor_past_two_to_the_31_has_the_right_last_value_and_index() {
     }
 }
 
+/// The schedule follows the caches, so this tries those of several CPUs and not only of this one.
 #[test]
 fn scratch_stays_small_beside_a_large_input() {
     let image = Description::max().shape([1, 3, 8000, 8000]).layout("NCHW").stride(1).pad("same");
     let volume = Description::avg().shape([1, 400, 400, 400, 3]).layout("NDHWC").stride(2).pad("same");
+    let caches = [(32, 256), (32, 512), (32, 1024), (48, 1024), (48, 1280), (48, 2048)];
+    let machines = [Target::Cranelift, Target::Avx2, Target::Avx512, Target::Avx512Vbmi]
+        .map(|target| caches.map(|(l1, l2)| Machine { l1_bytes: l1 << 10, l2_bytes: l2 << 10, ..target.machine() }));
     for description in
         [image.clone().kernel(3), image.clone().kernel(101), image.kernel(5).indices(true), volume.kernel(3)]
     {
-        let pool = description.pool().unwrap();
-        let func = Lowered::new(&pool, Direction::Forward, &Options::default()).unwrap().ir().clone();
-        let program = Program::compile(poolc::ir::Verified::new(func).unwrap(), &Target::Native).unwrap();
-        let input_bytes = 4 * pool.input_shape().iter().product::<i64>() as usize;
-        assert!(program.scratch_bytes() < input_bytes / 50, "{} bytes for {pool:?}", program.scratch_bytes());
+        let (pool, mut input) = (description.pool().unwrap(), None);
+        let mut keep_first = |_, func: &Func| _ = input.get_or_insert_with(|| func.clone());
+        Lowered::observed(&pool, Direction::Forward, &Options::default(), &mut keep_first).unwrap();
+        let input_bytes = 4 * pool.input_shape().iter().product::<i64>();
+        for &machine in machines.as_flattened() {
+            let mut func = input.clone().unwrap();
+            optimise(&mut func, &mut Scheduler::new(machine, Schedule::default()), &mut |_, _| {}).unwrap();
+            let scratch = func.buffers.iter().filter(|buffer| buffer.role == Role::Scratch);
+            let bytes: i64 = scratch.map(|buffer| buffer.len * buffer.dtype.bytes() as i64).sum();
+            assert!(bytes < input_bytes / 50, "{bytes} bytes on {machine:?} for {pool:?}");
+        }
     }
 }
 
