@@ -188,6 +188,21 @@ proptest! {
         assert_proved(&levels, &(tap - &origin.greatest(0.into()).least((extent - size).into())), size);
     }
 
+    /// Elision cuts single cells out of a tile's loop. Where each one's taps lie depends on which tile holds it.
+    #[test]
+    fn a_piece_of_a_loop_narrows_its_tile(span in any_span(), tile in 1..7i64, cell in 0..30i64) {
+        let (origin, cell) = (var(0) * tile, cell % (5 * tile));
+        let [first, limit] = [span.first(&cell.into()), span.limit(&cell.into())];
+        let levels = [
+            Level::Loop(0.into(), 5.into()),
+            Level::Loop(origin.clone().greatest(cell.into()), (origin.clone() + tile).least((cell + 1).into())),
+            Level::Loop(0.into(), limit.clone() - &first),
+        ];
+        let size = limit.constant - span.first(&(cell / tile * tile).into()).constant;
+        prop_assume!(limit.constant > first.constant);
+        assert_proved(&levels, &(span.first(&var(1)) + &var(2) - &span.first(&origin)), size);
+    }
+
     #[test]
     fn folded_taps_stay_in_the_source(
         fold in prop::sample::select(vec![Fold::Edge, Fold::Reflect, Fold::Symmetric, Fold::Wrap]),

@@ -121,7 +121,9 @@ impl Prover {
     pub fn enter_loop(&mut self, var: Var, start: &Affine, end: &Affine) -> Proved<()> {
         let (start, end) = (self.lower(start)?, self.lower(end)?);
         // Generated code may count iterations instead of comparing with the end.
-        self.check_fits(&exact(end.clone().plus_scaled(&start, -1))?)?;
+        let turns = exact(end.clone().plus_scaled(&start, -1))?;
+        self.check_fits(&turns)?;
+        self.assume(&turns, 1);
         let value = self.push(Kind::Between([start, exact(end.plus(-1))?]))?;
         self.bind(var, value)
     }
@@ -136,13 +138,8 @@ impl Prover {
         let (narrowed, [start, end]) = (value.terms[0].0, [start, end].map(i128::from));
         let allowed =
             Interval { min: start.saturating_sub(value.constant), max: (end - 1).saturating_sub(value.constant) };
-        for id in narrowed..self.nodes.len() {
-            let new = if id == narrowed { allowed } else { self.range_of(&self.nodes[id].kind) };
-            let Node { range, is_narrowed, .. } = &mut self.nodes[id];
-            self.undo.push(Undo::Range(id, *range, *is_narrowed));
-            *range = clamp(Interval { min: range.min.max(new.min), max: range.max.min(new.max) });
-            *is_narrowed |= id == narrowed;
-        }
+        self.confine(narrowed, allowed);
+        self.refresh(narrowed + 1);
         Ok(())
     }
 
@@ -163,6 +160,57 @@ impl Prover {
             }
             _ => false,
         })
+    }
+
+    /// Learns that `sum >= least`. A loop that is cut out of a tile runs in only some tiles, and this finds which.
+    fn assume(&mut self, sum: &Linear, least: i128) {
+        if !self.confine_terms(sum, least) {
+            return;
+        }
+        for id in (0..self.nodes.len()).rev() {
+            if let Node { kind: Kind::Min(sides), range, is_narrowed: true, .. } = &self.nodes[id] {
+                let (sides, least) = (sides.clone(), range.min);
+                sides.iter().for_each(|side| _ = self.confine_terms(side, least));
+            }
+        }
+        self.refresh(0);
+    }
+
+    /// No term may fall further from its greatest value than `sum` has to spare. False if that was known already.
+    fn confine_terms(&mut self, sum: &Linear, least: i128) -> bool {
+        let Some(whole) = self.interval(sum).filter(|whole| whole.min < least) else { return false };
+        for &(id, coefficient) in &sum.terms {
+            let Interval { min, max } = self.nodes[id].range;
+            let spare = whole.max.saturating_sub(least).div_euclid(coefficient.abs().into());
+            let allowed = match coefficient > 0 {
+                true => Interval { min: max.saturating_sub(spare), max },
+                false => Interval { min, max: min.saturating_add(spare) },
+            };
+            self.confine(id, allowed);
+        }
+        true
+    }
+
+    fn confine(&mut self, id: NodeId, allowed: Interval) {
+        self.nodes[id].is_narrowed |= self.intersect(id, allowed);
+    }
+
+    /// Passes narrowed ranges on to the nodes that depend on them.
+    fn refresh(&mut self, first: NodeId) {
+        for id in first..self.nodes.len() {
+            self.intersect(id, self.range_of(&self.nodes[id].kind));
+        }
+    }
+
+    /// Whether that made the node's range tighter.
+    fn intersect(&mut self, id: NodeId, with: Interval) -> bool {
+        let Node { range, is_narrowed, .. } = &mut self.nodes[id];
+        let tightens = !contains(with, *range);
+        if tightens {
+            self.undo.push(Undo::Range(id, *range, *is_narrowed));
+            *range = clamp(Interval { min: range.min.max(with.min), max: range.max.min(with.max) });
+        }
+        tightens
     }
 
     fn binding(&self, var: Var) -> Proved<&Linear> {
