@@ -206,6 +206,22 @@ fn an_index_may_name_a_cell_outside_its_window() {
     }
 }
 
+/// Only eight windows hold a cell, however far apart its taps are, so a scatter adds them in `f32` as a gather does.
+#[test]
+fn a_dilated_gradient_has_the_same_bits_in_parts() {
+    let kernel = compile(r#"{"op": "max", "shape": [11, 11, 11], "kernel": 2, "stride": 1, "dilation": 5}"#);
+    let (mut dy, mut at) = (Array::zeros([6, 6, 6]), Array::from_elem([6, 6, 6], -1i64));
+    for (window, value) in [([0, 0, 0], 1e8f32), ([0, 5, 0], 1.0), ([5, 5, 5], -1e8)] {
+        (dy[window], at[window]) = (value, 5 * 121 + 5 * 11 + 5);
+    }
+    for workers in [Workers::AtMost(1), Workers::Part { index: 0, count: 1 }] {
+        let mut dx = Array::from_elem([11, 11, 11], 9.0f32);
+        let (dy, at) = (Tensor::from_array(&dy), Tensor::from_array(&at));
+        kernel.call().workers(workers).backward(dy, None, Some(at), TensorMut::from_array(&mut dx)).unwrap();
+        assert_eq!(dx[[5, 5, 5]], (1e8 + 1.0) - 1e8);
+    }
+}
+
 #[test]
 fn arguments_of_the_wrong_kind_are_refused() {
     let kernel = compile(r#"{"op": "max", "shape": [4], "kernel": 2}"#);

@@ -31,6 +31,8 @@ pub enum Workers<'a> {
     /// As many of a host's threads as pay, up to this number.
     Host(usize, Executor<'a>),
     /// The caller does only part `index` of `count`. The parts may run in any order, or at the same time.
+    ///
+    /// Where NaNs meet in a gradient from indices, parts may keep a different one from a whole call.
     Part { index: usize, count: usize },
 }
 

@@ -20,7 +20,9 @@ const MOST_F32_TERMS: f64 = 128.0;
 pub fn add(chain: &mut Chain, pool: &Pool, offsets: &Tensor, values: &Tensor, target: &Tensor) -> Result<(), Error> {
     let windows = |axis: &Axis| {
         let span = axis.span();
-        ((span.end - span.start - 1) / span.scale + 1).min(axis.outputs()) as f64
+        // No window holds the cells between its taps. Counting those would widen sums that a gather leaves narrow.
+        let windows = (span.end - span.start - 1) / span.scale + 1;
+        windows.min(if span.step > 1 { span.most_taps() } else { windows }).min(axis.outputs()) as f64
     };
     let most = pool.axes.iter().map(windows).product::<f64>() * border::most_copies(pool);
     add_at_most(most, chain, pool, offsets, values, target)

@@ -6,8 +6,8 @@ use super::memory::{Buffers, Layout, Placement};
 use crate::plan::Plans;
 use crate::{Error, Kernel, Lowered, Options, Pool, Result, Side, Target, Workers};
 use fastrand::Rng;
-use poolc_ir::Func;
 use poolc_ir::pool::{Axis, Border, Direction, Geometry, Reduce};
+use poolc_ir::{DType, Func};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 /// The most [`work`] that a case may ask for.
@@ -28,6 +28,22 @@ pub struct Trial<'a> {
 pub enum Stop {
     Limit(String),
     Fault(String),
+}
+
+/// The outputs of a run that a later one must repeat.
+#[derive(Clone, Copy)]
+struct Earlier<'a> {
+    bits: &'a [Vec<u64>],
+    /// Whether one NaN may stand for another, in the only output.
+    any_nan: bool,
+}
+
+impl Earlier<'_> {
+    fn matches(self, dtype: DType, outputs: &[Vec<u64>]) -> bool {
+        let is_nan = |&bits: &u64| dtype.decode_float(bits).is_nan();
+        let alike = |(a, b)| a == b || (is_nan(a) && is_nan(b));
+        self.bits == outputs || (self.any_nan && self.bits[0].iter().zip(&outputs[0]).all(alike))
+    }
 }
 
 /// About how many cells the oracle visits, and at least as many as the input has with the border that it reads.
@@ -108,13 +124,16 @@ impl<'a> Trial<'a> {
         ];
         let mut first = None;
         for (way, calls, placement) in ways {
+            // Parts scatter where a whole call may gather. Which of two NaNs their sum is, is up to the code generator.
+            let any_nan =
+                matches!((calls[0], self.case.direction), (Workers::Part { .. }, Direction::BackwardFromIndices));
             let mut buffers = Buffers::new(&self.layouts, &self.inputs, placement)?;
             let call = |workers| buffers.call(kernel.call().workers(workers), self.case.direction);
             let refused = match calls.into_iter().try_for_each(call) {
                 Err(Error::Argument(_)) if self.expected.is_none() => true,
                 other => other.map(|()| false)?,
             };
-            let outputs = self.judge(&buffers, refused, first.as_deref());
+            let outputs = self.judge(&buffers, refused, first.as_deref().map(|bits| Earlier { bits, any_nan }));
             first = Some(outputs.map_err(|problem| Stop::Fault(format!("{way}, {problem}")))?);
         }
         Ok(())
@@ -123,7 +142,7 @@ impl<'a> Trial<'a> {
     /// Checks what a run left in its buffers, and gives its outputs. A run that `refused` an index has none.
     ///
     /// They must be the bits of an `earlier` run, if there was one.
-    fn judge(&self, buffers: &Buffers, refused: bool, earlier: Option<&[Vec<u64>]>) -> Result<Vec<Vec<u64>>, String> {
+    fn judge(&self, buffers: &Buffers, refused: bool, earlier: Option<Earlier>) -> Result<Vec<Vec<u64>>, String> {
         buffers.check_gaps()?;
         match (&self.expected, refused) {
             (None, true) => Ok(vec![]),
@@ -131,7 +150,7 @@ impl<'a> Trial<'a> {
             (Some(_), true) => Err("a good index was refused".into()),
             (Some(expected), false) => {
                 let outputs = buffers.outputs();
-                if earlier == Some(&outputs) {
+                if earlier.is_some_and(|earlier| earlier.matches(self.pool.dtype, &outputs)) {
                     return Ok(outputs);
                 }
                 expected.check(&outputs)?;
