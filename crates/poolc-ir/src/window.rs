@@ -52,7 +52,7 @@ pub enum Edge {
     Inside,
     /// Taps outside this range do not exist.
     Clip(Range<i64>),
-    /// Taps outside `0..extent` read the cell they fold to. Only a span of one tap folds.
+    /// Taps outside `0..extent` read the cell they fold to. A span with a divisor does not fold.
     Fold(Fold, i64),
 }
 
@@ -299,11 +299,17 @@ impl Reducer {
         matches!(self, Self::Sum | Self::Max | Self::Min | Self::MaxNumber | Self::MinNumber)
     }
 
+    /// The component that holds a winner's index, if there is one. Where indices rise with the taps, it says which of
+    /// two tuples is the earlier.
+    pub fn index_component(self) -> Option<usize> {
+        matches!(self, Self::ArgMax | Self::ArgMin | Self::ArgMaxNumber | Self::ArgMinNumber).then_some(1)
+    }
+
     /// The tuple that changes nothing, for components of these types. `Copy` has none, and gets zeros.
     pub fn identity(self, dtypes: &[DType]) -> Vec<(DType, u64)> {
         let component = |(n, &dtype): (usize, &DType)| match self {
             Self::Sum | Self::Copy => (dtype, 0),
-            _ if n == 1 => (dtype, dtype.encode_int(-1)),
+            _ if Some(n) == self.index_component() => (dtype, dtype.encode_int(-1)),
             Self::Max | Self::ArgMax => (dtype, dtype.lowest()),
             Self::Min | Self::ArgMin => (dtype, dtype.highest()),
             _ => (dtype, dtype.encode_float(f64::NAN)),

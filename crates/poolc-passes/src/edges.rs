@@ -4,6 +4,9 @@
 use crate::scope::Scope;
 use poolc_ir::{Affine, Edge, Taps};
 
+/// Lanes that fold cannot share a loop over taps, so only this many of their taps may leave the data.
+pub const MOST_FOLDED_TAPS: i64 = 64;
+
 /// `len` cells from `origin`, on an axis with these taps.
 pub struct Stretch<'a> {
     pub taps: &'a Taps,
@@ -38,12 +41,19 @@ impl Stretch<'_> {
         [self.losses(first)[0] > 0, self.losses(last)[1] > 0]
     }
 
+    /// How many taps some cell folds at the low end, and at the high end.
+    pub fn folded_taps(&self, scope: &Scope) -> [i64; 2] {
+        let (Edge::Fold(..), [first, last]) = (&self.taps.edge, self.ends(scope)) else { return [0, 0] };
+        [self.losses(first)[0], self.losses(last)[1]].map(|taps| taps.min(self.taps.span.most_taps()))
+    }
+
     /// Whether every cell has the same taps, or the same cycle of them, wherever the stretch is.
     pub fn is_uniform(&self, scope: &Scope) -> bool {
         let span = self.taps.span;
         let [first, last] = self.ends(scope).map(|cell| self.losses(cell));
         let keeps_phase = || self.origin.terms().iter().all(|term| term.1.wrapping_mul(span.scale) % span.divisor == 0);
-        first == last && (span.divisor == 1 || (first == [0, 0] && keeps_phase()))
+        let is_clipped_slide = span.divisor == 1 && !matches!(self.taps.edge, Edge::Fold(..));
+        first == last && (is_clipped_slide || (first == [0, 0] && keeps_phase()))
     }
 
     /// Whether the taps of each cell, relative to the stretch, are known at compile time.

@@ -36,22 +36,27 @@ pub fn long_axis(window: &Window) -> Option<usize> {
     (is_whole(&window.region) && span.divisor == 1 && span.most_taps() >= 4).then_some(axis)
 }
 
+pub fn can_interleave(window: &Window, axis: usize) -> bool {
+    let folds = matches!(window.terms[0].taps[axis].edge, Edge::Fold(..));
+    window.reducer.is_commutative() && window.region.size[axis] == 1 && !folds
+}
+
 /// The chain that results from applying each factor to the first term of the last op.
 pub fn split(func: &mut Func, window: &Window, axis: usize, factors: &[Factor]) -> Result<Vec<Window>, Error> {
     let (mut chain, mut last) = (vec![], window.clone());
     for &factor in factors {
-        let long = Long::new(last.terms.remove(0), axis);
+        let long = Long::new(last.terms.remove(0), axis, window.region.size[axis]);
         let (Factor::Runs(length) | Factor::Interleave(length)) = factor;
         if !(2..long.taps).contains(&length) {
             return Err(Error::Declined(format!("{factor:?} does not fit a window of {} taps", long.taps)));
         }
         let (inner, terms) = match factor {
             Factor::Runs(_) => long.runs(func, &last, length),
-            Factor::Interleave(_) if window.reducer.is_commutative() && window.region.size[axis] == 1 => {
+            Factor::Interleave(_) if can_interleave(window, axis) => {
                 long.interleave(func, &last, length)
             }
             Factor::Interleave(_) => {
-                return Err(Error::Declined("interleaving needs one output and a commutative reducer".into()));
+                return Err(Error::Declined("interleaving needs one output, no fold and a commutative reducer".into()));
             }
         };
         chain.push(inner);
@@ -71,9 +76,10 @@ struct Long {
 }
 
 impl Long {
-    fn new(term: Term, axis: usize) -> Self {
+    fn new(term: Term, axis: usize, outputs: i64) -> Self {
         let Taps { span, edge } = term.taps[axis].clone();
-        let cells = if let Edge::Clip(cells) = edge { cells } else { i64::MIN..i64::MAX };
+        let tapped = span.start..span.limit(&(outputs - 1).into()).constant;
+        let cells = if let Edge::Clip(cells) = edge { cells } else { tapped };
         Self { term, axis, span, taps: span.most_taps(), cells }
     }
 

@@ -32,11 +32,11 @@ pub fn same_cells(size: &[i64]) -> Vec<Taps> {
     size.iter().map(|&size| Taps::clipped(Span::SAME, 0..size)).collect()
 }
 
-/// The axes on which a window algorithm may split an op: those with several taps, if the op has one term, a reducer
-/// with laws and no folded border.
+/// The axes on which a window algorithm may split an op: those with several taps, if the op has one term and a
+/// reducer with laws, and still tests its taps.
 pub fn reduced_axes(window: &Window) -> Vec<usize> {
     let [term] = &window.terms[..] else { return vec![] };
-    if window.reducer == Reducer::Copy || term.taps.iter().any(|taps| !matches!(taps.edge, Edge::Clip(_))) {
+    if window.reducer == Reducer::Copy || term.taps.iter().any(|taps| taps.edge == Edge::Inside) {
         return vec![];
     }
     (0..term.taps.len()).filter(|&axis| term.taps[axis].span.most_taps() > 1).collect()

@@ -14,7 +14,10 @@ use crate::partial::{Partial, is_whole, reduced_axes, same_cells};
 use crate::scope::rewrite_windows;
 use crate::{Error, Scheduler};
 use itertools::Itertools;
-use poolc_ir::{Edge, Expr, Func, Op, Region, Span, Term, Window};
+use poolc_ir::{Edge, Expr, Func, Op, Region, Span, Taps, Term, Window};
+
+/// Padding that is less than one part in so many of its axis is cheap to carry through the stages.
+const SMALL_PADDING: i64 = 32;
 
 pub fn run(func: &mut Func, scheduler: &mut Scheduler) -> Result<(), Error> {
     rewrite_windows(func, |func, _, window| {
@@ -64,13 +67,9 @@ pub fn split(func: &mut Func, window: &Window, stages: &[Vec<usize>]) -> Result<
     let original = &window.terms[0];
     let mut size = window.region.size.clone();
     let mut term = original.clone();
+    let mut later = original.taps.clone();
     for &axis in stages[1..].iter().flatten() {
-        let taps = &mut term.taps[axis];
-        let reach = taps.span.limit(&(size[axis] - 1).into()).constant;
-        if let Edge::Clip(cells) = &taps.edge {
-            size[axis] = reach.min(cells.end).max(1);
-        }
-        taps.span = Span::SAME;
+        (term.taps[axis], size[axis], later[axis]) = postpone(&original.taps[axis], size[axis]);
     }
     let mut chain = vec![];
     for stage in &stages[1..] {
@@ -78,7 +77,7 @@ pub fn split(func: &mut Func, window: &Window, stages: &[Vec<usize>]) -> Result<
         let partial = Partial::allocate(func, window.dtypes(), &region);
         let mut taps = same_cells(&size);
         for &axis in stage {
-            taps[axis].span = original.taps[axis].span;
+            taps[axis] = later[axis].clone();
             size[axis] = window.region.size[axis];
         }
         let previous: Term = std::mem::replace(&mut term, partial.term(taps));
@@ -86,4 +85,23 @@ pub fn split(func: &mut Func, window: &Window, stages: &[Vec<usize>]) -> Result<
     }
     chain.push(Window { terms: vec![term], ..window.clone() });
     Ok(chain)
+}
+
+/// For an axis that a later stage reduces: the taps of the first stage, the cells that it makes, and the later taps.
+fn postpone(taps: &Taps, outputs: i64) -> (Taps, i64, Taps) {
+    let (span, edge) = (taps.span, taps.edge.clone());
+    let reach = span.limit(&(outputs - 1).into()).constant;
+    match edge {
+        // A fold of scratch keeps tiles from cutting its axis, so a long axis folds at once.
+        Edge::Fold(_, extent) if (reach - span.start - extent).saturating_mul(SMALL_PADDING) < extent => {
+            let (len, moved) = (reach - span.start, Span { start: 0, end: span.end - span.start, ..span });
+            (Taps { span: Span::slide(1, 1, 1, -span.start), edge }, len, Taps::clipped(moved, 0..len))
+        }
+        Edge::Fold(_, extent) => (Taps::clipped(Span::SAME, 0..extent), extent, taps.clone()),
+        Edge::Clip(ref cells) => {
+            let len = reach.min(cells.end).max(1);
+            (Taps { span: Span::SAME, edge }, len, Taps::clipped(span, 0..len))
+        }
+        Edge::Inside => unreachable!("such an op has no reduced axes"),
+    }
 }

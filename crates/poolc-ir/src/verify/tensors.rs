@@ -125,10 +125,7 @@ impl Verifier<'_> {
         let is_small = [scale, start, end, divisor, step].iter().chain(&ends).all(|n| n.unsigned_abs() <= MAX_REACH);
         ensure!(is_small, "taps `{taps}` are over the limit of 2^59");
         if let Edge::Fold(_, extent) = taps.edge {
-            ensure!(
-                extent > 0 && taps.span.most_taps() <= 1,
-                "taps `{taps}` must be a single tap, folded into some cells"
-            );
+            ensure!(extent > 0 && divisor == 1, "taps `{taps}` must slide, and fold into some cells");
         }
         self.index(&taps.count(target))
     }

@@ -3,7 +3,7 @@
 use super::border;
 use super::chain::Tensor;
 use poolc_ir::View;
-use poolc_ir::pool::{Axis, Border, Direction, Geometry, Pool, PoolOp, Reduce};
+use poolc_ir::pool::{Axis, Direction, Geometry, Pool, PoolOp, Reduce};
 use std::cmp::Reverse;
 
 /// An op with canonical axes. If it scatters, its pooled axes are adjacent.
@@ -30,7 +30,7 @@ pub fn canonicalise(op: &PoolOp) -> Job {
     let reads_indices = op.direction.reads_indices();
     let is_forward = op.direction == Direction::Forward;
     let finds_winners = matches!(pool.reduce, Reduce::Extreme { .. }) && (!is_forward || pool.indices.is_some());
-    let scatters = reads_indices || (!is_forward && (finds_winners || matches!(pool.border, Border::Fold(_))));
+    let scatters = reads_indices || (!is_forward && finds_winners);
     let weights = match &pool.indices {
         Some(space) if is_forward || reads_indices => space.weights.clone(),
         _ if reads_indices => pool.plane_weights(),

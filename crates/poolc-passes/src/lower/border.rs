@@ -1,11 +1,28 @@
-//! Borders that hold something: a copy into a padded tensor leaves windows without padding.
+//! Borders that hold something. Taps can fold back into the data by themselves. Any other border is copied into a
+//! padded tensor, which leaves windows without padding.
 
 use super::chain::{Chain, Reduction, Tensor};
 use super::scalar::tuple;
 use crate::Error;
+use crate::edges::MOST_FOLDED_TAPS;
 use poolc_ir::pool::{Axis, Border, Direction, Divisor, Geometry, Pool, Reduce};
 use poolc_ir::window::{Edge, Fold};
 use poolc_ir::{DType, Formula, Reducer, Span, Taps};
+
+/// Whether the border needs a padded tensor.
+pub fn is_copied(pool: &Pool) -> bool {
+    let folds = |axis: &Axis| axis.pads().0 + axis.pads().1 <= MOST_FOLDED_TAPS && !has_overhang(axis);
+    match pool.border {
+        Border::Ignore => false,
+        Border::Constant(_) => true,
+        Border::Fold(_) => !pool.axes.iter().filter(|axis| axis.pads() != (0, 0)).all(folds),
+    }
+}
+
+/// The op to run on the result of [`pad`].
+pub fn windows(pool: &Pool) -> Pool {
+    if is_copied(pool) { padded(pool) } else { pool.clone() }
+}
 
 /// The same windows over the padded tensor, or `pool` itself if its border is ignored.
 pub fn padded(pool: &Pool) -> Pool {
@@ -19,7 +36,7 @@ pub fn padded(pool: &Pool) -> Pool {
 }
 
 /// From each cell of the padded tensor to the cell that it copies.
-pub fn taps(pool: &Pool) -> Vec<Taps> {
+fn taps(pool: &Pool) -> Vec<Taps> {
     let of_axis = |axis: &Axis| {
         let span = Span::slide(i64::from(axis.extent > 0), 1, 1, axis.pads().0);
         match pool.border {
@@ -44,12 +61,12 @@ pub fn most_copies(pool: &Pool) -> f64 {
     pool.axes.iter().map(of_axis).product()
 }
 
-/// The tensor that [`padded`] pools.
+/// The tensor that [`windows`] pools.
 pub fn pad(chain: &mut Chain, pool: &Pool, x: &Tensor) -> Result<Tensor, Error> {
     match pool.border {
-        Border::Ignore => Ok(x.clone()),
         Border::Constant(fill) => copy(chain, pool, &[x], Formula::param(0, x.dtype), fill),
-        Border::Fold(_) => copy(chain, pool, &[x], Formula::param(0, x.dtype), 0),
+        _ if is_copied(pool) => copy(chain, pool, &[x], Formula::param(0, x.dtype), 0),
+        _ => Ok(x.clone()),
     }
 }
 
@@ -80,7 +97,9 @@ pub fn simplify(pool: &mut Pool, direction: Direction) {
     let is_idle = match (pool.border, reduce) {
         _ if pool.axes.iter().all(|axis| axis.pads() == (0, 0)) => true,
         (Border::Fold(_), _) if pool.axes.iter().any(|axis| axis.extent == 0) => count_as(Divisor::Summed),
-        (Border::Constant(0), Reduce::Sum | Reduce::Mean { .. }) if !pool.skip_nan => count_as(Divisor::Padded),
+        (Border::Constant(0), Reduce::Sum | Reduce::Mean { .. } | Reduce::Lp { p: 0.0.., .. }) if !pool.skip_nan => {
+            count_as(Divisor::Padded)
+        }
         (Border::Fold(Fold::Edge | Fold::Reflect | Fold::Symmetric), Reduce::Extreme { .. }) => {
             direction == Direction::Forward && pool.indices.is_none() && pool.axes.iter().all(mirrors_within_windows)
         }
@@ -91,9 +110,13 @@ pub fn simplify(pool: &mut Pool, direction: Direction) {
     }
 }
 
+/// Whether the last window ends past the padding.
+fn has_overhang(axis: &Axis) -> bool {
+    axis.span().limit(&(axis.outputs() - 1).into()).constant > axis.extent + axis.pads().1
+}
+
 /// Whether each window already holds the cells that its padding mirrors.
 fn mirrors_within_windows(axis: &Axis) -> bool {
     let (span, (before, after)) = (axis.span(), axis.pads());
-    let has_overhang = span.limit(&(axis.outputs() - 1).into()).constant > axis.extent + after;
-    (before, after) == (0, 0) || (span.step == 1 && !has_overhang && 2 * before.max(after) < span.most_taps())
+    (before, after) == (0, 0) || (span.step == 1 && !has_overhang(axis) && 2 * before.max(after) < span.most_taps())
 }

@@ -2,8 +2,8 @@
 
 use super::scalar::{Builder, Scalar, single};
 use crate::Error;
-use poolc_ir::pool::Pool;
-use poolc_ir::{DType, Formula, Func, Op, Output, Reducer, Region, Span, Taps, Term, View, Window};
+use poolc_ir::pool::{Axis, Border, Pool};
+use poolc_ir::{DType, Edge, Formula, Func, Op, Output, Reducer, Region, Span, Taps, Term, View, Window};
 
 const MAX_TENSOR_BYTES: i64 = 1 << 47;
 
@@ -50,16 +50,26 @@ impl Reduction {
         Self { reducer, empty: reducer.identity(&dtypes), terms }
     }
 
-    /// Over the windows of `pool`, whose border must be ignored.
+    /// Over the windows of `pool`, whose border must not need a copy.
     pub fn of_windows(reducer: Reducer, sources: &[&Tensor], pool: &Pool, map: Formula) -> Self {
-        let taps = pool.axes.iter().map(|axis| clip(axis.span(), axis.extent, axis.outputs())).collect();
-        Self::new(reducer, sources, taps, map)
+        let taps = |axis: &Axis| match pool.border {
+            Border::Fold(fold) if axis.pads() != (0, 0) => {
+                Taps { span: axis.span(), edge: Edge::Fold(fold, axis.extent) }
+            }
+            _ => clip(axis.span(), axis.extent, axis.outputs()),
+        };
+        Self::new(reducer, sources, pool.axes.iter().map(taps).collect(), map)
     }
 
     /// Each cell maps the cell of `source` with its own coordinates.
     pub fn of_cells(source: &Tensor, map: Formula) -> Self {
         let taps = source.shape.iter().map(|&extent| Taps::clipped(Span::SAME, 0..extent)).collect();
         Self::new(Reducer::Copy, &[source], taps, map)
+    }
+
+    /// Goes on to reduce the taps of `later`.
+    pub fn extend(&mut self, later: Self) {
+        self.terms.extend(later.terms);
     }
 }
 
@@ -98,6 +108,15 @@ impl Chain {
     pub fn reduce_into(&mut self, reduction: Reduction, target: &Tensor) {
         let finish = single(|f| f.param(0, reduction.empty[0].0).to(target.dtype));
         self.reduce(reduction, &[], vec![(target, finish)]);
+    }
+
+    /// Appends a window op that stores each component in a new tensor.
+    pub fn store(&mut self, reduction: Reduction, shape: &[i64]) -> Result<Vec<Tensor>, Error> {
+        let tensors = reduction.empty.iter().map(|component| self.temporary(component.0, shape.to_vec()));
+        let tensors = tensors.collect::<Result<Vec<_>, _>>()?;
+        let outputs = tensors.iter().enumerate().map(|(n, tensor)| (tensor, Formula::param(n, tensor.dtype)));
+        self.reduce(reduction, &[], outputs.collect());
+        Ok(tensors)
     }
 
     pub fn fill_with_zeros(&mut self, target: &Tensor) {

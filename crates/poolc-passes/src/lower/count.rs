@@ -1,7 +1,7 @@
 //! How many cells a window has: the divisor of a mean, forward and backward, and the test for an empty window.
 
 use super::scalar::{Builder, Scalar};
-use poolc_ir::pool::{Axis, Divisor, Pool};
+use poolc_ir::pool::{Axis, Border, Divisor, Pool};
 use poolc_ir::{DType, Expr, Taps};
 use std::ops::Range;
 
@@ -20,9 +20,12 @@ struct Factor {
 }
 
 impl Count {
-    /// The taps that meet data.
+    /// The taps that meet data, or fold to some.
     pub fn real(pool: &Pool) -> Self {
-        Self::within(pool, |axis| 0..axis.extent)
+        match pool.border {
+            Border::Fold(_) => Self::divisor(pool, Divisor::Padded),
+            _ => Self::within(pool, |axis| 0..axis.extent),
+        }
     }
 
     /// The divisor of a window without skipped NaNs.

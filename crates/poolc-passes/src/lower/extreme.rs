@@ -29,7 +29,7 @@ pub struct Winners<'a> {
 
 impl Extreme<'_> {
     pub fn values(self, chain: &mut Chain, x: &Tensor, y: &Tensor) -> Result<(), Error> {
-        let (x, windows) = (border::pad(chain, self.pool, x)?, border::padded(self.pool));
+        let (x, windows) = (border::pad(chain, self.pool, x)?, border::windows(self.pool));
         let is_half = matches!(x.dtype, F16 | Bf16);
         let lane = if is_half { I16 } else { x.dtype };
         let reducer = match self.skips_nan() && !is_half {
@@ -56,12 +56,12 @@ impl Extreme<'_> {
     /// Finds the winners, and stores their values too if there is a `y`.
     pub fn winners(self, chain: &mut Chain, x: &Tensor, y: Option<&Tensor>, winners: Winners) -> Result<(), Error> {
         let (lane, index) = self.lanes(winners.weights);
-        let (x, windows) = (border::pad(chain, self.pool, x)?, border::padded(self.pool));
-        let has_border = self.pool.border != Border::Ignore;
-        let copied = has_border.then(|| border::pad_indices(chain, self.pool, winners.weights, index)).transpose()?;
+        let (x, windows) = (border::pad(chain, self.pool, x)?, border::windows(self.pool));
+        let is_copied = border::is_copied(self.pool);
+        let copied = is_copied.then(|| border::pad_indices(chain, self.pool, winners.weights, index)).transpose()?;
         let map = tuple(|f| {
             let value = self.magnitude(x.param(f, 0).to(lane));
-            let position = if has_border { f.param(1, index) } else { f.position(index, winners.weights) };
+            let position = if is_copied { f.param(1, index) } else { f.position(index, winners.weights) };
             vec![value, if self.skips_nan() { position | value.is_nan() } else { position }]
         });
         let reducer = match self.skips_nan() {

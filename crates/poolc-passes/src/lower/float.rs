@@ -3,7 +3,7 @@
 use super::chain::{Chain, Reduction, Tensor};
 use super::count::Count;
 use super::scalar::{Builder, Scalar, arithmetic_type, single, tuple};
-use super::{border, power, scatter, transpose};
+use super::{border, power, transpose, unfold};
 use crate::Error;
 use poolc_ir::pool::{Border, Divisor, Pool};
 use poolc_ir::{DType, Formula, Reducer};
@@ -33,7 +33,7 @@ pub struct Norm {
 
 impl<'p> Total<'p> {
     pub fn new(pool: &'p Pool, divisor: Divisor, scale: f64, norm: Option<Norm>) -> Self {
-        let windows = border::padded(pool);
+        let windows = border::windows(pool);
         let factors = [scale.abs(), Count::divisor(&windows, divisor).most];
         let fits_f32 = norm.is_none_or(|norm| F32_POWERS.contains(&norm.p))
             && factors.iter().all(|factor| *factor == 0.0 || F32_FACTORS.contains(factor));
@@ -65,12 +65,11 @@ impl<'p> Total<'p> {
             return Ok(());
         }
         let weighs_x = self.norm.is_some() || self.counts_nans();
-        let folds = matches!(self.pool.border, Border::Fold(_));
-        let padded = x.filter(|_| weighs_x || folds).map(|x| border::pad(chain, self.pool, x)).transpose()?;
+        let padded = x.filter(|_| weighs_x).map(|x| border::pad(chain, self.pool, x)).transpose()?;
         let varies = count.constant().is_none();
         // Along the lanes, the counts of adaptive windows all differ, so they are applied once and not at every tap.
         let weighs_first = varies && self.pool.axes.last().is_some_and(|axis| axis.span().divisor > 1);
-        let weights = match padded.as_ref().filter(|_| weighs_x) {
+        let weights = match &padded {
             Some(x) => self.weights(chain, dy, x)?,
             None if weighs_first => {
                 let weights = chain.temporary(self.work, dy.shape.clone())?;
@@ -82,7 +81,7 @@ impl<'p> Total<'p> {
         };
 
         // A fold's padding has a gradient, which goes to the cells that it copies. A constant's is never computed.
-        let (windows, x) = if folds { (&self.windows, padded.as_ref()) } else { (self.pool, x) };
+        let windows = if let Border::Fold(_) = self.pool.border { &border::padded(self.pool) } else { self.pool };
         let counts_windows = self.norm.is_some() && transpose::misses_cells(windows);
         let scales_taps = !weighs_x && !weighs_first && varies;
         let map = tuple(|f| {
@@ -91,8 +90,8 @@ impl<'p> Total<'p> {
             [weight].into_iter().chain(counts_windows.then(|| weight.like(1.0))).collect()
         });
         let gather = transpose::gather(chain, windows, &weights, map)?;
+        let gather = unfold::unfold(chain, self.pool, gather)?;
 
-        let target = if folds { chain.temporary(self.work, windows.input_shape())? } else { dx.clone() };
         let finish = single(|f| {
             let mut gradient = f.param(0, self.work);
             if !weighs_x && !varies {
@@ -104,13 +103,9 @@ impl<'p> Total<'p> {
             if counts_windows {
                 gradient = gradient.unless(f.param(1, self.work).equals(0.0), 0.0);
             }
-            gradient.to(target.dtype)
+            gradient.to(dx.dtype)
         });
-        chain.reduce(gather, x.as_slice(), vec![(&target, finish)]);
-        if folds {
-            let sources = border::pad_indices(chain, self.pool, &self.pool.plane_weights(), DType::I64)?;
-            scatter::add_at_most(border::most_copies(self.pool), chain, self.pool, &sources, &target, dx)?;
-        }
+        chain.reduce(gather, x.as_slice(), vec![(dx, finish)]);
         Ok(())
     }
 

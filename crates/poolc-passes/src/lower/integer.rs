@@ -15,7 +15,7 @@ const MOST_SHORT_DIVISOR: i64 = 128;
 const MAX_TAPS: f64 = (1u64 << 31) as f64;
 const MAX_DIVISOR: f64 = (1u64 << 53) as f64;
 
-/// The border of `pool` must be ignored, here and in [`mean`].
+/// The border of `pool` must not need a copy, here and in [`mean`].
 pub fn sum(chain: &mut Chain, pool: &Pool, x: &Tensor, y: &Tensor) {
     let accumulator = accumulator(pool, 0.0, &[U8, I16, U16, I32]).unwrap_or(I64);
     let map = single(|f| x.param(f, 0).to(accumulator));

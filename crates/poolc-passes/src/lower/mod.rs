@@ -18,6 +18,7 @@ mod scatter;
 #[cfg(test)]
 mod tests;
 mod transpose;
+mod unfold;
 
 use crate::{Error, Scheduler};
 use axes::Job;
@@ -141,7 +142,7 @@ fn reduce(chain: &mut Chain, job: &Job, is_forward: bool, route: Route) -> Resul
             };
         }
         Reduce::Sum | Reduce::Mean { .. } if !pool.dtype.is_float() => {
-            let (x, y, windows) = (border::pad(chain, pool, &tensors[0])?, &tensors[1], border::padded(pool));
+            let (x, y, windows) = (border::pad(chain, pool, &tensors[0])?, &tensors[1], border::windows(pool));
             match pool.reduce {
                 Reduce::Mean { divisor, truncate, .. } => integer::mean(chain, &windows, divisor, truncate, &x, y)?,
                 _ => integer::sum(chain, &windows, &x, y),

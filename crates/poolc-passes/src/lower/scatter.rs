@@ -25,18 +25,6 @@ pub fn add(chain: &mut Chain, pool: &Pool, offsets: &Tensor, values: &Tensor, ta
         windows.min(if span.step > 1 { span.most_taps() } else { windows }).min(axis.outputs()) as f64
     };
     let most = pool.axes.iter().map(windows).product::<f64>() * border::most_copies(pool);
-    add_at_most(most, chain, pool, offsets, values, target)
-}
-
-/// The same, for any values, of which at `most` so many name one cell.
-pub fn add_at_most(
-    most: f64,
-    chain: &mut Chain,
-    pool: &Pool,
-    offsets: &Tensor,
-    values: &Tensor,
-    target: &Tensor,
-) -> Result<(), Error> {
     let (mut values, work) = (values.clone(), if most > MOST_F32_TERMS { F64 } else { arithmetic_type(values.dtype) });
     if values.dtype != work {
         let widened = chain.temporary(work, values.shape.clone())?;

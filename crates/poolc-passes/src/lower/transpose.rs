@@ -32,12 +32,9 @@ pub fn gather(chain: &mut Chain, pool: &Pool, source: &Tensor, map: Formula) -> 
         spreading.push(clip(transposed(Span::slide(1, gap, 1, 0)), axis.outputs(), extent));
         gathering.push(clip(transposed(Span { scale: span.scale / gap, ..span }), extent, axis.extent));
     }
-    let spreading = Reduction::new(Reducer::Copy, &[source], spreading, map);
-    let dtypes: Vec<_> = spreading.empty.iter().map(|component| component.0).collect();
-    let spread = dtypes.iter().map(|&dtype| chain.temporary(dtype, shape.clone())).collect::<Result<Vec<_>, _>>()?;
-    let outputs = spread.iter().enumerate().map(|(n, tensor)| (tensor, Formula::param(n, tensor.dtype)));
-    chain.reduce(spreading, &[], outputs.collect());
-    Ok(Reduction::new(Reducer::Sum, &Vec::from_iter(&spread), gathering, Formula::identity(dtypes)))
+    let spread = chain.store(Reduction::new(Reducer::Copy, &[source], spreading, map), &shape)?;
+    let map = Formula::identity(spread.iter().map(|tensor| tensor.dtype));
+    Ok(Reduction::new(Reducer::Sum, &Vec::from_iter(&spread), gathering, map))
 }
 
 /// Whether some input cell may lie in no window.

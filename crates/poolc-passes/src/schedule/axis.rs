@@ -20,8 +20,9 @@ pub struct Axis {
     pub span: Span,
     /// How many taps of a cell exist, at most.
     pub taps: i64,
-    /// How many cells lose taps, at each end.
+    /// How many cells lose or fold taps, at each end.
     border: [i64; 2],
+    folds: bool,
     /// The same, for the taps that the finishes count.
     counted_border: [i64; 2],
     pub source_stride: i64,
@@ -74,12 +75,14 @@ impl Axis {
             Expr::Count(of, taps) if *of == axis => Some(border(taps, &cells)),
             _ => None,
         });
-        let data = data(taps);
+        let (data, folds) = (data(taps), matches!(taps.edge, Edge::Fold(..)));
+        let most_taps = i128::from(taps.span.most_taps());
         Self {
             size,
             extent: (cells.end - cells.start).min(i64::MAX.into()) as i64,
             span: taps.span,
-            taps: i128::from(taps.span.most_taps()).min(data.end - data.start).max(1) as i64,
+            taps: if folds { most_taps } else { most_taps.min(data.end - data.start) }.max(1) as i64,
+            folds,
             border: border(taps, &cells),
             counted_border: counted.next().unwrap_or_default(),
             source_stride: term.and_then(|term| term.sources.first()).map_or(0, |view| view.strides[axis]),
@@ -94,7 +97,8 @@ impl Axis {
 
     /// The source cells among those that exist.
     pub fn data(&self, length: i64) -> i64 {
-        let border = if length == self.extent { self.border[0].saturating_add(self.border[1]) } else { 0 };
+        let is_clipped = length == self.extent && !self.folds;
+        let border = if is_clipped { self.border[0].saturating_add(self.border[1]) } else { 0 };
         (self.reach(length) - border.saturating_mul(self.span.scale)).max(self.taps)
     }
 
@@ -112,6 +116,7 @@ impl Axis {
         // Padding spares the blocks on the border some loads, and this is its share for each block.
         let lost = self.border.iter().map(|&cells| cells.min(self.taps) as f64 * (cells as f64 / rows).max(1.0));
         let lost = (lost.sum::<f64>() * (0.5 + 0.5 / blocks as f64) / blocks as f64).min(shared - rows.min(taps));
+        let lost = if self.folds { 0.0 } else { lost.max(0.0) };
         let moving = match (is_moving, is_aligned) {
             (false, _) => 0.0,
             (true, true) => (border as f64 / blocks as f64).min(1.0),
@@ -119,7 +124,7 @@ impl Axis {
         };
         // Off the border, only a last tap is in doubt.
         let looping = if border > 0 { MOVING_TAPS } else { MOVING_TAPS / 8.0 };
-        let inputs = (shared - lost.max(0.0)) * (1.0 - moving) + (taps + looping) * rows * moving;
+        let inputs = (shared - lost) * (1.0 - moving) + (taps + looping) * rows * moving;
         // Windows that overlap reduce what they share once, a window's worth of rows at a time.
         let combines = (rows * (taps - 1.0)).min(inputs + rows * (2.0 - 3.0 / taps) - 2.0).max(0.0);
         let copies = if is_moving { 1 + 2 * border.min(1) } else { pieces };
@@ -152,6 +157,15 @@ impl Axis {
 
     pub fn row_cut(&self, length: i64) -> Cut {
         self.cut(length, PEEL.rows, AROUND_INTERIOR)
+    }
+
+    /// For the first lane axis of an interleaved block, which needs no more cells than fill one vector.
+    pub fn interleaved_cuts(&self, width: i64, inner: i64) -> Cuts {
+        let lengths = [1, 2, 4, 8, 16].into_iter().filter(|&length| length < self.size).chain([self.size]);
+        let lengths = lengths.filter(|&length| length == 1 || length.saturating_mul(inner) < 2 * width);
+        // It copes with windows that move, as long as they are whole.
+        let whole = Self { span: Span { divisor: 1, ..self.span }, ..*self };
+        lengths.map(|length| whole.lane_cut(length)).filter(|cut| !cut.is_moving).collect()
     }
 
     /// For the first lane axis: lengths that fill these numbers of vectors, given `inner` lanes for each cell.

@@ -38,8 +38,12 @@ pub fn best(site: Site, window: &Window, scope: &Scope) -> (Block, f64) {
 }
 
 impl Model<'_> {
-    /// Shifts are worth trying where neighbouring cells share a vector, and one window spans only a few.
+    /// Shifts are worth trying where neighbouring cells share a vector, and one window spans only a few. Longer ones
+    /// may be interleaved.
     fn shifted_axis(&self, axes: Range<usize>) -> Option<usize> {
+        if let Some((axis, _)) = self.interleaved(axes.clone()) {
+            return (self.cells(axis + 1..axes.end) < 2 * self.width).then_some(axis);
+        }
         let lane_axes = axes.clone().filter(|&axis| self.axes[axis].size > 1);
         let shifted = shifted_axis(self.window.reducer, self.window.terms.first()?, lane_axes)?;
         let (axis, inner) = (&self.axes[shifted], self.cells(shifted + 1..axes.end));
@@ -54,6 +58,7 @@ impl Model<'_> {
         let vectors: &[i64] =
             if lanes.shifted.is_some() { &[2, 4, 8, 12, 16, 24] } else { &[1, 2, 3, 4, 6, 8, 12, 16, 24] };
         let options = |(n, axis): (usize, &Axis)| match lanes.axes.contains(&n) {
+            true if n == lanes.axes.start && lanes.ways.is_some() => axis.interleaved_cuts(self.width, lanes.inner),
             true if n == lanes.axes.start => axis.lane_cuts(self.width, lanes.inner, vectors),
             true => Cuts::from_slice(&[axis.lane_cut(axis.size)]),
             false => match lanes.across {

@@ -140,6 +140,14 @@ impl Vector<'_> {
         (stride - 1) as f64 * each
     }
 
+    /// The shuffles and combinations that bring interleaved windows down from so many `ways` to one.
+    pub fn halvings(self, [windows, ways, inner]: [i64; 3]) -> [f64; 2] {
+        let vectors = |log: u32| ((((windows * inner) << log) - 1) / self.width + 1) as f64;
+        let combines: f64 = (0..ways.ilog2()).map(vectors).sum();
+        let each = if (inner as u64).is_power_of_two() { self.thin(2, inner).min(2.0) } else { 2.0 * self.mix() };
+        [2.0 * combines * each + windows as f64, combines]
+    }
+
     /// The shuffles and combinations of one row of a shifted block, and the most vectors that it keeps live.
     /// It has `lines` of `length` cells on the axis, and `inner` lanes for each cell.
     pub fn shifts(self, reducer: Reducer, axis: &Axis, [lines, length, inner]: [i64; 3]) -> [f64; 3] {

@@ -8,7 +8,7 @@ use super::rates::*;
 use crate::clean::weave::{LONG_CHAIN, WOVEN_CHAINS};
 use crate::scope::Scope;
 use crate::vectorise::{
-    LOOP_LOADS, MOST_CELLS, MOST_SOURCE_VECTORS, abreast, lane_count, overlaps, widest, with_counts,
+    LOOP_LOADS, MOST_CELLS, MOST_SOURCE_VECTORS, abreast, interleaved_axis, lane_count, overlaps, ways, widest, with_counts,
 };
 use poolc_ir::{Binary, Expr, Formula, Machine, Span, Term, Unary, View, Window};
 use smallvec::SmallVec;
@@ -25,6 +25,8 @@ pub struct Lanes {
     /// The cells of all its axes but the first, which are never cut.
     pub inner: i64,
     pub shifted: Option<usize>,
+    /// Into how many lanes each window of the shifted axis is dealt, if it is interleaved.
+    pub ways: Option<i64>,
     /// An axis whose rows lie side by side in the source, and how many of them share the loads of a transposition.
     pub across: Option<(usize, i64)>,
     /// Cycles to load a vector, to shuffle it into place, and to store one.
@@ -42,6 +44,8 @@ struct Row {
     live: f64,
     /// The cycles to reduce it along the lanes, if it is shifted.
     shifting: f64,
+    /// Into how many parts it falls that each have their own loops over taps.
+    parts: f64,
 }
 
 /// What one block does.
@@ -148,13 +152,21 @@ impl<'a> Model<'a> {
         self.axes[axes].iter().fold(1, |cells, axis| cells.saturating_mul(axis.size))
     }
 
+    /// The axis that a shifted block with these lane axes interleaves, and in how many ways.
+    pub fn interleaved(&self, axes: Range<usize>) -> Option<(usize, i64)> {
+        let axis = interleaved_axis(self.window, axes.clone())?;
+        Some((axis, ways(&self.axes[axis].span, self.cells(axis + 1..axes.end), self.width)?))
+    }
+
     pub fn lanes(&self, range: Range<usize>, inner: i64, shifted: Option<usize>) -> Lanes {
         let count = if inner > 1 { inner + self.width } else { self.width };
         let mut sources: SmallVec<[Axis; 6]> = SmallVec::from_slice(&self.axes);
+        let ways = shifted.and_then(|_| self.interleaved(range.clone())).map(|interleaved| interleaved.1);
         if let Some(axis) = shifted.map(|axis| &mut sources[axis]) {
-            (axis.size, axis.span, axis.taps) = (axis.data(axis.size), Span::SAME, 1);
+            (axis.size, axis.span, axis.taps) = (ways.unwrap_or_else(|| axis.data(axis.size)), Span::SAME, 1);
         }
-        let source = offsets(&sources[range.clone()], count, |axis, at| {
+        let loaded = shifted.filter(|_| ways.is_some()).map_or(range.clone(), |axis| axis..range.end);
+        let source = offsets(&sources[loaded], count, |axis, at| {
             (at.wrapping_mul(axis.span.scale) / axis.span.divisor).wrapping_mul(axis.source_stride)
         });
         let target = offsets(&self.axes[range.clone()], count, |axis, at| at.wrapping_mul(axis.target_stride));
@@ -177,6 +189,7 @@ impl<'a> Model<'a> {
             axes: range,
             inner,
             shifted,
+            ways,
             across,
         }
     }
@@ -210,10 +223,21 @@ impl<'a> Model<'a> {
         let stored = fill(length * lanes.inner);
         let count = (size / length) as f64 + fill(size % length * lanes.inner) / stored;
         let plain =
-            Row { count, loaded: stored, stored, shifting: 0.0, live: stored.min(abreast(self.machine) as f64) };
+            Row { count, loaded: stored, stored, shifting: 0.0, parts: 1.0, live: stored.min(abreast(self.machine) as f64) };
         let Some(n) = lanes.shifted else { return Some(plain) };
         let (axis, inner) = (&self.axes[n], self.cells(n + 1..lanes.axes.end));
         let shape @ [lines, length, _] = [length * lanes.inner / inner / cuts[n].length, cuts[n].length, inner];
+        if let Some(ways) = lanes.ways {
+            let (windows, each) = ((lines * length) as f64, fill(ways * inner));
+            let loaded = windows * each * ((axis.taps - 1) / ways + 1) as f64;
+            let [shuffles, combines] = self.vector(self.bytes[1]).halvings([lines * length, ways, inner]);
+            let ordering = if self.window.reducer.is_commutative() { 1.0 } else { ORDERING };
+            let shifting = shuffles * self.window.empty.len() as f64 * SHUFFLE
+                + (loaded - windows * each + combines * ordering) * self.combine
+                + if axis.span.divisor > 1 { windows * LAST_TAP } else { 0.0 };
+            let row = Row { loaded, shifting, parts: windows, live: each, ..plain };
+            return (lines * length <= 2 * self.width).then_some(row);
+        }
         if (axis.reach(length) + axis.span.scale) * lines * inner > MOST_SOURCE_VECTORS * self.width {
             return None;
         }
@@ -226,18 +250,21 @@ impl<'a> Model<'a> {
     /// Builds a block up from one row, from the innermost axis out, as the vectoriser will.
     fn tally(&self, lanes: &Lanes, cuts: &[Cut], row: &Row) -> Tally {
         let is_shifted = lanes.shifted.is_some();
-        let budget = f64::from(UNROLL) * if is_shifted { row.loaded } else { 1.0 };
+        let budget = f64::from(UNROLL) * if is_shifted && lanes.ways.is_none() { row.loaded } else { row.parts };
         let (count, loads) = (row.count, row.loaded);
         let mut block =
             Tally { count, loads, rows: 1.0, regathers: 1.0, written_loads: f64::INFINITY, ..Tally::default() };
         let mut side_by_side = 1.0;
+        if lanes.ways.is_some() && loads * cuts.iter().map(|cut| cut.outputs).product::<f64>() > budget {
+            (block.tap_loops, block.written_loads) = (row.parts, row.parts * LEAST_LOOP_LOADS);
+        }
         for (n, (cut, axis)) in cuts.iter().zip(&self.axes).enumerate().rev().filter(|at| Some(at.0) != lanes.shifted) {
             let rows_outside: f64 = cuts[..n].iter().map(|cut| cut.outputs).product();
             if block.tap_loops > 0.0 {
                 block.tap_loops *= if axis.taps > 1 { cut.inputs } else { 1.0 };
             } else if axis.taps > 1 && block.loads * cut.inputs * rows_outside > budget {
                 // Its loop carries every result, and its code is that of a few taps.
-                block.tap_loops = 1.0;
+                block.tap_loops = row.parts;
                 if axis.source_stride == 1 && lanes.shuffle > 0.0 {
                     let group = self.vector(self.bytes[0]).group() as f64;
                     block.regathers = (block.loads * rows_outside * group / LOOP_LOADS as f64).clamp(1.0, group);

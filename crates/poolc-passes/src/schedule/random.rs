@@ -1,6 +1,7 @@
 //! Legal choices, drawn by chance. They keep code small enough that a fuzzer can try thousands.
 
 use super::{Block, Factor, Peel};
+use crate::factor::can_interleave;
 use crate::partial::reduced_axes;
 use crate::scan::longest_block;
 use crate::tile::Chain;
@@ -29,11 +30,10 @@ pub fn stages(rng: &mut Rng, window: &Window) -> Vec<Vec<usize>> {
 
 pub fn factors(rng: &mut Rng, window: &Window, axis: usize) -> Vec<Factor> {
     let mut taps = window.terms[0].taps[axis].span.most_taps();
-    let can_interleave = window.reducer.is_commutative() && window.region.size[axis] == 1;
     let mut factors = vec![];
     while taps > 2 && factors.len() < 3 && rng.bool() {
         let length = up_to(rng, (taps - 1).min(64)).max(2);
-        let interleave = can_interleave && rng.bool();
+        let interleave = can_interleave(window, axis) && rng.bool();
         factors.push(if interleave { Factor::Interleave(length) } else { Factor::Runs(length) });
         taps = if interleave { length } else { taps / length };
     }

@@ -21,6 +21,8 @@ pub const SHUFFLE: f64 = 0.53;
 pub const IRREGULAR: f64 = 2.5;
 /// For each combination whose operand has no register.
 pub const SPILL: f64 = 0.46;
+/// A combination of two tuples whose order is only known from their indices, as a multiple of a plain one.
+pub const ORDERING: f64 = 2.5;
 /// For each cell of a scatter.
 pub const SCATTER: f64 = 1.9;
 
@@ -28,6 +30,8 @@ pub const SCATTER: f64 = 1.9;
 pub const BLOCK: f64 = 0.3;
 /// For a cell that learns its taps at run time, as so many more taps.
 pub const MOVING_TAPS: f64 = 12.0;
+/// To learn whether an interleaved window has one more tap, and to take it.
+pub const LAST_TAP: f64 = 6.0;
 /// To enter and leave a loop over taps.
 pub const TAP_LOOP: f64 = 40.0;
 /// For each vector of a scan: three steps that each load two and store one.

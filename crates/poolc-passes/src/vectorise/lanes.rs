@@ -1,6 +1,6 @@
 //! Which cell of a register block each lane computes.
 
-use crate::edges::Stretch;
+use crate::edges::{MOST_FOLDED_TAPS, Stretch};
 use crate::scope::Scope;
 use itertools::Itertools;
 use poolc_ir::{Machine, Window};
@@ -21,14 +21,23 @@ pub struct Lanes {
 }
 
 impl Lanes {
-    pub fn deal(window: &Window, scope: &Scope, machine: &Machine, widths: RangeInclusive<usize>) -> Self {
+    /// A lane axis whose taps are only known at run time becomes rows, unless it is `interleaved`.
+    pub fn deal(
+        window: &Window,
+        scope: &Scope,
+        machine: &Machine,
+        widths: RangeInclusive<usize>,
+        interleaved: Option<usize>,
+    ) -> Self {
         let size = &window.region.size;
         let is_fixed = |&axis: &usize| {
             let stretch = |taps| Stretch { taps, origin: window.region.origin[axis].clone(), len: size[axis] };
-            window.terms.iter().all(|term| stretch(&term.taps[axis]).is_fixed(scope))
+            window.terms.iter().map(|term| stretch(&term.taps[axis])).all(|stretch| {
+                stretch.is_fixed(scope) && stretch.folded_taps(scope).iter().all(|&taps| taps <= MOST_FOLDED_TAPS)
+            })
         };
         let axes = window.lanes.iter().flat_map(|lanes| lanes.axes.clone());
-        let axes: Vec<_> = axes.filter(|&axis| size[axis] > 1).filter(is_fixed).collect();
+        let axes: Vec<_> = axes.filter(|&axis| size[axis] > 1).filter(|axis| Some(*axis) == interleaved || is_fixed(axis)).collect();
         let cells = axes.iter().map(|&axis| size[axis] as usize).product::<usize>();
         let width = cells.next_power_of_two().clamp(*widths.start(), *widths.end());
         // The last vector overlaps what comes before. So does the upper half of the only one, unless it can be masked.
@@ -45,6 +54,14 @@ impl Lanes {
         }
         let extents = (0..size.len()).map(|axis| 0..if axes.contains(&axis) { 1 } else { size[axis] });
         Self { rows: extents.multi_cartesian_product().collect(), axes, width, vectors, coordinates }
+    }
+
+    /// For each cell of the lane axes, its first place in the vectors laid end to end.
+    pub fn homes(&self) -> Vec<i64> {
+        let cells = self.vectors.concat();
+        let mut homes = vec![0; cells.iter().max().map_or(0, |last| last + 1)];
+        cells.iter().enumerate().rev().for_each(|(place, &cell)| homes[cell] = place as i64);
+        homes
     }
 
     /// Whether each lane of one of the vectors has a cell.

@@ -5,8 +5,10 @@
 //! fall outside the data are left out or masked at compile time wherever [`crate::elide`] has fixed a block's place.
 //! Elsewhere they become loop bounds, and a block whose lanes would disagree about them is computed cell by cell.
 
+mod across;
 mod checks;
 mod formula;
+mod interleave;
 mod lanes;
 mod reduce;
 mod shifts;
@@ -18,11 +20,13 @@ use crate::{Error, Scheduler};
 use checks::Checks;
 use formula::Cells;
 use itertools::Itertools;
+use interleave::Interleaving;
 use lanes::Lanes;
 use poolc_ir::{Expr, Formula, Func, Machine, Op, Type, Value, View, Window};
 use smallvec::SmallVec;
 
 pub use formula::with_counts;
+pub use interleave::{interleaved_axis, ways};
 pub use shifts::{MOST_SOURCE_VECTORS, pieces, pitch, shifted_axis};
 pub use taps::{LOOP_LOADS, distinct_taps, overlaps};
 
@@ -42,12 +46,16 @@ pub fn run(func: &mut Func, scheduler: &mut Scheduler) -> Result<(), Error> {
             Err(Error::Limit(format!("a schedule may ask for blocks of {MOST_CELLS} cells, and {MOST_VALUES} values")))
         }
         Op::Window(window) => {
-            let lanes = Lanes::deal(&window, scope, &machine, 1..=lane_count(&window, &machine));
+            let (most, interleaving) = (lane_count(&window, &machine), Interleaving::of(&window, scope, &machine));
+            let lanes = match &interleaving {
+                Some(interleaving) => Lanes::deal(&window, scope, &machine, most..=most, Some(interleaving.axis)),
+                None => Lanes::deal(&window, scope, &machine, 1..=most, None),
+            };
             let code = Emitter { func, ops: vec![] };
             let combiners = &[false, true].map(|has_data| window.reducer.combine(&window.dtypes(), has_data));
             let mut block =
                 Block { code, window: &window, scope: scope.clone(), lanes: &lanes, combiners, machine, unroll };
-            block.expand(&mut checks);
+            block.expand(interleaving.as_ref(), &mut checks);
             checks.record(&mut block.code);
             Ok(block.code.ops)
         }
@@ -89,12 +97,15 @@ struct Block<'a> {
 }
 
 impl Block<'_> {
-    fn expand(&mut self, checks: &mut Checks) {
+    fn expand(&mut self, interleaving: Option<&Interleaving>, checks: &mut Checks) {
         let (window, lanes) = (self.window, self.lanes);
         let mut reduced = vec![None; lanes.rows.len() * lanes.vectors.len()];
         let is_shifted = window.lanes.as_ref().is_some_and(|lanes| lanes.is_shifted);
         for term in &window.terms {
-            let later = is_shifted.then(|| self.reduce_by_shifts(term)).flatten().unwrap_or_else(|| self.reduce(term));
+            let later = match interleaving {
+                Some(interleaving) => self.reduce_by_interleaving(interleaving),
+                None => is_shifted.then(|| self.reduce_by_shifts(term)).flatten().unwrap_or_else(|| self.reduce(term)),
+            };
             reduced = self.combine(&reduced, &later);
         }
         // Rows whose windows overlap share partial results, so they are finished side by side. All else is finished in

@@ -8,9 +8,11 @@ use super::taps::{Run, resolve, unroll_factors};
 use super::{Block, Tuple};
 use crate::edges::Stretch;
 use itertools::Itertools;
+use poolc_ir::window::Fold;
 use poolc_ir::{Affine, Carry, Edge, Expr, Interval, Loop, Op, Reducer, Term, Type};
 use rustc_hash::FxHashMap;
-use smallvec::SmallVec;
+use smallvec::{SmallVec, smallvec};
+use std::borrow::Cow;
 use std::ops::Range;
 
 /// A float sum starts a new accumulator after this many additions, which bounds its error for any window.
@@ -33,7 +35,7 @@ struct Walk<'a> {
     order: Vec<usize>,
     runs: Vec<Option<Vec<Run>>>,
     unroll: Vec<i64>,
-    /// The tap's coordinates. On a lane axis, each lane is further on by its run's `first`.
+    /// The tap's coordinates, before any fold. On a lane axis, each lane is further on by its run's `first`.
     at: Vec<Affine>,
     /// The coordinates of the row that the tap is for, if the map names them. No two rows then share a tap.
     target: Option<Vec<Affine>>,
@@ -77,7 +79,10 @@ impl Block<'_> {
             None => self.moving_axis(walk, depth),
             Some(runs) if self.lanes.axes.contains(&axis) => {
                 let breaks = runs.iter().flat_map(|run| [run.numbers.start, run.numbers.end]).dedup();
-                let breaks = breaks.sorted_unstable().dedup().collect();
+                let (taps, region) = (&walk.term.taps[axis], &self.window.region);
+                let stretch = Stretch { taps, origin: region.origin[axis].clone(), len: region.size[axis] };
+                let ([low, high], all) = (stretch.folded_taps(&self.scope), taps.span.most_taps());
+                let breaks = breaks.chain(0..=low).chain(all - high..all).sorted_unstable().dedup().collect();
                 self.lane_axis(walk, depth, breaks)
             }
             Some(runs) => {
@@ -104,14 +109,20 @@ impl Block<'_> {
         let has_tap = |cell, axis: usize| run(cell, axis).is_some_and(|run| run.numbers.contains(&walk.numbers[axis]));
         // An index that the map makes up names a real cell; one that it loads may stand for no data.
         let has_data = walk.term.map.nodes.iter().any(|node| matches!(node.1, Expr::Position(_)));
+        let (at, lane_folds) = self.folded(walk);
         let tap = |cells: &Vec<usize>| {
             let present = cells.iter().map(|&cell| lanes.axes.iter().all(|&axis| has_tap(cell, axis)));
             let present: SmallVec<[bool; 64]> = present.pad_using(lanes.width, |_| false).collect();
-            let shift = |lane: usize, axis| run(cells[lane], axis).map_or(0, |run| run.first);
+            let shift = |lane: usize, axis| {
+                let first = run(cells[lane], axis).map_or(0, |run| run.first);
+                lane_folds[axis].map_or(first, |(fold, extent)| {
+                    fold.apply(&(walk.at[axis].clone() + first), extent).constant
+                })
+            };
             let (own, filled) = (|lane: usize, axis| lanes.coordinate(cells[lane], axis), lanes.filled(cells));
             let row = |base| Cells { base, axes: &lanes.axes, present: &filled, shift: &own, targets: None };
             let targets = walk.target.as_deref().map(row);
-            let cells = Cells { present: &present, shift: &shift, targets: targets.as_ref(), ..row(&walk.at) };
+            let cells = Cells { present: &present, shift: &shift, targets: targets.as_ref(), ..row(&at) };
             present.contains(&true).then(|| {
                 let loaded: Tuple = walk.term.sources.iter().map(|view| self.load(view, &cells)).collect();
                 Reduced { tuple: self.apply(&walk.term.map, &loaded, &cells), has_data }
@@ -120,7 +131,23 @@ impl Block<'_> {
         lanes.vectors.iter().map(tap).collect()
     }
 
+    /// The tap's coordinates once they are folded. On a lane axis they count from 0, and each lane has yet to fold.
+    fn folded<'w>(&self, walk: &'w Walk) -> (Cow<'w, [Affine]>, SmallVec<[Option<(Fold, i64)>; 6]>) {
+        let (mut at, mut lane_folds) = (Cow::from(&walk.at), smallvec![None; walk.at.len()]);
+        for (axis, taps) in walk.term.taps.iter().enumerate() {
+            let Edge::Fold(fold, extent) = taps.edge else { continue };
+            let range = self.scope.interval(&at[axis]);
+            if !self.lanes.axes.contains(&axis) && (range.min < 0 || range.max >= extent.into()) {
+                at.to_mut()[axis] = fold.apply(&at[axis], extent);
+            } else if self.lanes.axes.contains(&axis) && at[axis].as_constant().is_some() {
+                (at.to_mut()[axis], lane_folds[axis]) = (0.into(), Some((fold, extent)));
+            }
+        }
+        (at, lane_folds)
+    }
+
     /// An axis whose cells are lanes. Between two `breaks` the same lanes have taps, and the others are masked.
+    /// A tap that folds lies alone between two.
     fn lane_axis(&mut self, walk: &mut Walk, depth: usize, breaks: Vec<i64>) -> Results {
         let (axis, lanes) = (walk.order[depth], self.lanes);
         let mut total = self.nothing(walk, depth + 1);
@@ -191,8 +218,8 @@ impl Block<'_> {
         rows.concat()
     }
 
-    /// An axis whose taps are only known at run time: each row gets a loop, or folds its coordinate. The taps
-    /// that every window has come before the loop, like those of any other axis.
+    /// An axis whose taps are only known at run time: each row gets a loop. The taps that every window has come
+    /// before the loop, like those of any other axis.
     fn moving_axis(&mut self, walk: &mut Walk, depth: usize) -> Results {
         let (axis, region) = (walk.order[depth], &self.window.region);
         let taps = &walk.term.taps[axis];
@@ -200,16 +227,10 @@ impl Block<'_> {
         for cell in (0..region.size[axis]).map(|row| region.origin[axis].clone() + row) {
             let first = taps.span.first(&cell);
             walk.target.iter_mut().for_each(|target| target[axis] = cell.clone());
-            let most = match &taps.edge {
-                Edge::Fold(fold, extent) => {
-                    walk.at[axis] = fold.apply(&first, *extent);
-                    rows.extend(self.reduce_from(walk, depth + 1));
-                    continue;
-                }
-                Edge::Clip(cells) => taps.span.most_taps().min(cells.end.saturating_sub(cells.start)),
-                Edge::Inside => taps.span.most_taps(),
+            let (certain, most) = match &taps.edge {
+                Edge::Clip(cells) => (0, taps.span.most_taps().min(cells.end.saturating_sub(cells.start))),
+                Edge::Inside | Edge::Fold(..) => (taps.span.fewest_taps(), taps.span.most_taps()),
             };
-            let certain = if taps.edge == Edge::Inside { taps.span.fewest_taps() } else { 0 };
             walk.at[axis] = first.clone();
             let earlier = self.range(walk, depth, 0, 0..certain, &mut FxHashMap::default());
             let numbers = taps.numbers(&cell);
@@ -262,7 +283,7 @@ impl Block<'_> {
     }
 
     /// A loop of at most `most` turns that reduces what `body` gives in each.
-    fn roll(&mut self, turns: Range<Affine>, most: i64, body: &mut dyn FnMut(&mut Self, Affine) -> Results) -> Results {
+    pub(super) fn roll(&mut self, turns: Range<Affine>, most: i64, body: &mut dyn FnMut(&mut Self, Affine) -> Results) -> Results {
         if most > LONGEST_CHAIN && !self.window.is_exact() {
             let chunk = LONGEST_CHAIN.pow((most - 1).ilog(LONGEST_CHAIN));
             let chunks = (turns.end.clone() - &turns.start).ceil_div(chunk);

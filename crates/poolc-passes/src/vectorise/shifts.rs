@@ -9,12 +9,11 @@
 //! end to end with their padding between them, so that one shift serves them all.
 
 use super::lanes::Lanes;
-use super::reduce::{Reduced, Results};
+use super::reduce::Results;
 use super::taps::resolve;
-use super::{Block, Tuple};
+use super::Block;
+use super::across::{by_row, by_vector};
 use crate::edges::Stretch;
-use crate::emit::Emitter;
-use crate::shuffle;
 use itertools::Itertools;
 use poolc_ir::pool::gcd;
 use poolc_ir::{Edge, Reducer, Span, Taps, Term, Window};
@@ -97,18 +96,15 @@ impl Block<'_> {
 
         let mut source = Window { terms: vec![term.clone()], ..self.window.clone() };
         (source.region.origin[axis], source.region.size[axis]) = (base + low, high + 1 - low);
-        source.terms[0].taps[axis] = Taps { span: Span::SAME, edge: Edge::Inside };
-        let source_lanes = Lanes::deal(&source, &self.scope, &self.machine, lanes.width..=lanes.width);
+        let edge = if let Edge::Fold(..) = taps.edge { taps.edge.clone() } else { Edge::Inside };
+        source.terms[0].taps[axis] = Taps { span: Span::SAME, edge };
+        let source_lanes = self.deal(&source);
         // One term alone may be fixed on an axis where the block's other terms are not.
         if source_lanes.axes != lanes.axes {
             return None;
         }
-        let code = Emitter { func: self.code.func, ops: std::mem::take(&mut self.code.ops) };
         // A loop over taps would carry every vector at once, so each vector gets the whole budget.
-        let (scope, unroll) = (self.scope.clone(), self.unroll * source_lanes.vectors.len() as i64);
-        let mut loader = Block { code, window: &source, scope, lanes: &source_lanes, unroll, ..*self };
-        let loaded = loader.reduce(&source.terms[0]);
-        self.code.ops = loader.code.ops;
+        let loaded = self.reduce_other(&source, &source_lanes, self.unroll * source_lanes.vectors.len() as i64);
 
         let mut shifter = Shifter { block: self, inner, width };
         let mut levels = vec![shifter.spread(&loaded, &source_lanes, low..high + 1, period, outer)];
@@ -131,21 +127,17 @@ impl Block<'_> {
         let indices =
             |cells: &[usize]| cells.iter().map(index).pad_using(lanes.width, |lane| lane as i64).collect_vec();
         let vectors =
-            lanes.vectors.iter().map(|cells| shifter.pick(&windows, indices(cells).into_iter())).collect_vec();
-        Some((0..lanes.rows.len()).flat_map(|row| vectors.iter().map(move |rows| rows[row].clone())).collect())
+            lanes.vectors.iter().map(|cells| shifter.block.pick(&windows, indices(cells).into_iter())).collect_vec();
+        Some(by_row(&vectors))
     }
 }
 
 impl Shifter<'_, '_> {
     /// The grid of single taps, from vectors that hold the positions `data` of each of `outer` lines.
     fn spread(&mut self, loaded: &Results, lanes: &Lanes, data: Range<i64>, period: i64, outer: i64) -> Grid {
-        let count = lanes.vectors.len();
-        let loaded = (0..count).map(|n| loaded.iter().skip(n).step_by(count).cloned().collect()).collect_vec();
+        let (count, homes) = (lanes.vectors.len(), lanes.homes());
+        let loaded = by_vector(loaded, count);
         let (width, line, period) = (self.width, (data.end - data.start) * self.inner, period * self.inner);
-        let mut homes = vec![0; (line * outer) as usize];
-        for (index, &cell) in lanes.vectors.concat().iter().enumerate().rev() {
-            homes[cell] = index as i64;
-        }
         let vector = |start: i64| {
             let home = |at: i64| homes.get((at / period * line + at % period) as usize).filter(|_| at % period < line);
             // Lanes without data come from past the end, as if shifted in, or else from their own place.
@@ -154,7 +146,7 @@ impl Shifter<'_, '_> {
                 *previous = home(start + lane).copied().unwrap_or(vacant);
                 Some(*previous)
             });
-            self.pick(&loaded, indices)
+            self.block.pick(&loaded, indices)
         };
         let vectors = (0..period * (outer - 1) + line).step_by(width as usize).map(vector).collect();
         Grid { first: data.start, pitch: 1, vectors }
@@ -183,29 +175,6 @@ impl Shifter<'_, '_> {
         let (origin, stride) = ((first - grid.first) / grid.pitch * inner, pitch / grid.pitch);
         let index = |at: i64| origin + if stride == 1 { at } else { at + at / inner * inner * (stride - 1) };
         let starts = (0..count * inner).step_by(width as usize);
-        starts.map(|start| self.pick(&grid.vectors, (start..start + width).map(index))).collect()
-    }
-
-    /// The lanes at these indices into `vectors` laid end to end, with the identity beyond both ends.
-    fn pick(&mut self, vectors: &[Results], indices: impl Iterator<Item = i64>) -> Results {
-        let (shift, places) = (self.width.ilog2(), self.width - 1);
-        let pick = |index: i64| {
-            let vector = usize::try_from(index >> shift).ok().filter(|&vector| vector < vectors.len());
-            Some((vector, (index & places) as usize))
-        };
-        let (used, picks) = shuffle::renumber(indices.map(pick));
-        let rows = self.block.lanes.rows.len();
-        let row = |row: usize| {
-            let sources: SmallVec<[_; 4]> = used.iter().map(|&vector| vectors[vector?][row].clone()).collect();
-            sources.iter().flatten().next()?;
-            let tuples: SmallVec<[Tuple; 4]> = sources.iter().map(|source| self.block.or_empty(source)).collect();
-            let component = |n: usize| {
-                let values: SmallVec<[_; 4]> = tuples.iter().map(|tuple| tuple[n]).collect();
-                shuffle::anywhere(&mut self.block.code, &self.block.machine, &values, &picks)
-            };
-            let has_data = sources.iter().all(|source| source.as_ref().is_some_and(|source| source.has_data));
-            Some(Reduced { tuple: (0..tuples[0].len()).map(component).collect(), has_data })
-        };
-        (0..rows).map(row).collect()
+        starts.map(|start| self.block.pick(&grid.vectors, (start..start + width).map(index))).collect()
     }
 }

@@ -12,7 +12,7 @@ pub struct Run {
     pub numbers: Range<i64>,
 }
 
-/// The base and the run of each cell, if they are known at compile time.
+/// The base and the run of each cell, if they are known at compile time. The base is a constant if some taps fold.
 pub fn resolve(stretch: &Stretch, scope: &Scope) -> Option<(Affine, Vec<Run>)> {
     if !stretch.is_fixed(scope) {
         return None;
@@ -25,9 +25,8 @@ pub fn resolve(stretch: &Stretch, scope: &Scope) -> Option<(Affine, Vec<Run>)> {
     };
     let cells = 0..stretch.len;
     Some(match taps.edge {
-        Edge::Fold(fold, extent) if stretch.crosses(scope) != [false; 2] => {
-            let folded = |cell| Run { first: fold.apply(&first(cell), extent).constant, numbers: numbers(cell) };
-            (0.into(), cells.map(folded).collect())
+        Edge::Fold(..) if stretch.crosses(scope) != [false; 2] => {
+            (first(0), cells.map(|cell| Run { first: cell.wrapping_mul(span.scale), numbers: numbers(cell) }).collect())
         }
         _ if span.divisor == 1 && stretch.is_uniform(scope) => {
             let numbers = numbers(0);
