@@ -9,7 +9,7 @@ pub mod weave;
 
 use crate::Error;
 use fold::{Folded, fold};
-use poolc_ir::{Access, Affine, Atom, BufferId, Carry, Expr, Func, Loop, Op, Role, Type, Value, Var};
+use poolc_ir::{Access, Affine, Atom, Binary, BufferId, Carry, Expr, Func, Loop, Op, Role, Type, Value, Var};
 use rustc_hash::FxHashMap;
 
 pub fn run(func: &mut Func) -> Result<(), Error> {
@@ -178,6 +178,37 @@ impl Cleaner<'_> {
             Folded::Same(value) => return value,
             Folded::New(expr) => expr,
         };
+        match self.common_offset(ty, &expr) {
+            Some((offset, rest)) => {
+                let rest = self.intern(ty, rest);
+                self.intern(ty, Expr::Binary(Binary::Add, offset, rest))
+            }
+            None => self.intern(ty, expr),
+        }
+    }
+
+    /// The index that both choices of a select or a shuffle add, and the op without it. The winners of an arg-max then
+    /// carry constants, and learn where their block is only once.
+    fn common_offset(&mut self, ty: Type, expr: &Expr) -> Option<(Value, Expr)> {
+        let (&Expr::Select(_, a, b) | &Expr::Shuffle(a, b, _)) = expr else { return None };
+        let ((offset, a), (other, b)) = (self.offset_of(ty, a)?, self.offset_of(ty, b)?);
+        (offset == other).then(|| match expr {
+            Expr::Shuffle(_, _, picks) => (offset, Expr::Shuffle(a, b, picks.clone())),
+            _ => (offset, Expr::Select(expr.operands()[0], a, b)),
+        })
+    }
+
+    /// An integer as an index and what is added to that.
+    fn offset_of(&mut self, ty: Type, value: Value) -> Option<(Value, Value)> {
+        let node = |value: Value| self.nodes[value.0 as usize].expr.as_ref();
+        match *node(value).filter(|_| !ty.dtype.is_float())? {
+            Expr::Binary(Binary::Add, index, rest) if matches!(node(index), Some(Expr::Index(_))) => Some((index, rest)),
+            Expr::Index(_) => Some((value, self.intern(ty, Expr::Const(vec![0; ty.lanes])))),
+            _ => None,
+        }
+    }
+
+    fn intern(&mut self, ty: Type, expr: Expr) -> Value {
         let floor = self.blocks[self.depth()].floor;
         let home = match &expr {
             // Only here is a load known to be in bounds.

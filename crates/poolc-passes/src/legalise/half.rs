@@ -47,10 +47,9 @@ pub fn from_bf16(code: &mut Emitter, half: Value) -> Value {
 
 pub fn to_bf16(code: &mut Emitter, float: Value) -> Value {
     let bits = code.unary(Bitcast, I32, float);
-    let (rounded, ty) = (round_off(code, bits, 16), code.func.type_of(bits));
-    let is_nan = code.emit(ty, Expr::Compare(Compare::Unordered, float, float));
-    let nan = code.splat(ty, 0x7fc0);
-    let half = code.emit(ty, Expr::Select(is_nan, nan, rounded));
+    let is_nan = code.emit(code.func.type_of(bits), Expr::Compare(Compare::Unordered, float, float));
+    let rounded = round_off(code, bits, 16);
+    let half = code.binary(Or, rounded, is_nan);
     code.unary(Convert, U16, half)
 }
 

@@ -32,7 +32,7 @@ impl Count {
     pub fn divisor(pool: &Pool, divisor: Divisor) -> Self {
         match divisor {
             Divisor::Summed => Self::real(pool),
-            Divisor::Padded => Self::within(pool, |axis| -axis.pads().0..axis.extent + axis.pads().1),
+            Divisor::Padded => Self::within(pool, padded_cells),
             Divisor::Constant(fixed) => Self { fixed, varying: vec![], most: fixed.abs() },
         }
     }
@@ -86,11 +86,30 @@ impl Count {
         if self.fixed == 0.0 {
             return empty();
         }
-        let dtype = if value.dtype.bytes() == 8 || self.most > i32::MAX.into() { DType::I64 } else { DType::I32 };
+        let dtype = counting_type(value.dtype, self.most);
         let hollow = self.varying.iter().filter(|factor| factor.may_be_zero);
         let is_zero = hollow.map(|factor| factor.count(value.builder, dtype).equals(0)).reduce(|a, b| a | b);
         is_zero.map_or(value, |is_zero| value.unless(is_zero, empty()))
     }
+}
+
+/// Whether a window has a tap in the padding, as a mask that suits `dtype`. `None` if the op has no padding.
+pub fn meets_padding<'f>(f: &'f Builder, pool: &Pool, dtype: DType) -> Option<Scalar<'f>> {
+    let dtype = counting_type(dtype, pool.axes.iter().map(|axis| axis.span().most_taps()).max()? as f64);
+    let on_axis = |(n, axis): (usize, &Axis)| {
+        let count = |cells| f.node(dtype, Expr::Count(n, Box::new(Taps::clipped(axis.span(), cells))));
+        count(padded_cells(axis)).exceeds(count(0..axis.extent))
+    };
+    pool.axes.iter().enumerate().filter(|(_, axis)| axis.pads() != (0, 0)).map(on_axis).reduce(|a, b| a | b)
+}
+
+fn padded_cells(axis: &Axis) -> Range<i64> {
+    -axis.pads().0..axis.extent + axis.pads().1
+}
+
+/// For counts up to `most` that select among values of this type.
+fn counting_type(selected: DType, most: f64) -> DType {
+    if selected.bytes() == 8 || most > i32::MAX.into() { DType::I64 } else { DType::I32 }
 }
 
 impl Factor {

@@ -1,7 +1,7 @@
 //! Maxima and minima, with and without their positions.
 
 use super::chain::{Chain, Reduction, Tensor};
-use super::count::Count;
+use super::count::{Count, meets_padding};
 use super::float::through_abs;
 use super::scalar::{Scalar, arithmetic_type, fraction_bits, single, tuple};
 use super::{Route, border, gather, scatter};
@@ -29,7 +29,10 @@ pub struct Winners<'a> {
 
 impl Extreme<'_> {
     pub fn values(self, chain: &mut Chain, x: &Tensor, y: &Tensor) -> Result<(), Error> {
-        let (x, windows) = (border::pad(chain, self.pool, x)?, border::windows(self.pool));
+        // A constant need only be met once, which the finish does.
+        let fill = if let Border::Constant(fill) = self.pool.border { Some(fill) } else { None };
+        let tapped = &Pool { border: if fill.is_some() { Border::Ignore } else { self.pool.border }, ..self.pool.clone() };
+        let x = border::pad(chain, tapped, x)?;
         let is_half = matches!(x.dtype, F16 | Bf16);
         let lane = if is_half { I16 } else { x.dtype };
         let reducer = match self.skips_nan() && !is_half {
@@ -45,11 +48,15 @@ impl Extreme<'_> {
             }
         });
         let finish = single(|f| {
-            let value = f.param(0, lane);
+            let mut value = f.param(0, lane);
+            if let Some((fill, is_met)) = fill.zip(meets_padding(f, self.pool, lane)) {
+                let fill = f.call(&map, &[f.bits(x.dtype, fill)]);
+                value = value.unless(is_met, f.call(&reducer.combine(&[lane], false), &[value, fill]));
+            }
             let value = if is_half { flip_negatives(value - self.key_offset()) } else { value };
-            self.unless_empty(&windows, value, x.dtype, self.empty).cast(y.dtype)
+            self.unless_empty(&border::windows(self.pool), value, x.dtype, self.empty).cast(y.dtype)
         });
-        chain.reduce(Reduction::of_windows(reducer, &[&x], &windows, map), &[], vec![(y, finish)]);
+        chain.reduce(Reduction::of_windows(reducer, &[&x], &border::windows(tapped), map), &[], vec![(y, finish)]);
         Ok(())
     }
 

@@ -115,6 +115,10 @@ impl Mean {
             Some(1) if !self.saturates => sum,
             _ if self.truncate => self.by_division(sum.to(I64), None),
             Some(divisor) if !self.saturates => Self::by_shift(sum, divisor.ilog2()),
+            // A rounded quotient is further from a false tie than from the true one. The sum is exact in 24 bits.
+            _ if !is_exact_in(F32) && !self.saturates && self.count.most < 2f64.powi(24 - bits) => {
+                (sum.to(F32) / self.divisor(sum.builder, F32)).to(I32)
+            }
             _ if sum.dtype != I64 => match [F32, F64].into_iter().find(|&float| is_exact_in(float)) {
                 Some(float) => self.by_reciprocal(sum.to(float)),
                 None => self.by_division(sum.to(I64), None),

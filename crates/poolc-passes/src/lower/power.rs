@@ -32,7 +32,8 @@ pub fn unsigned(x: Scalar<'_>, p: f64) -> Scalar<'_> {
     if p.abs() > LARGEST_PRODUCT || (4.0 * p).fract() != 0.0 {
         let is_ordinary = x.exceeds(0.0) & x.is_below(f64::INFINITY);
         let special = if p > 0.0 { x } else { x.like(1.0) / x };
-        special.unless(is_ordinary, through_logarithm(x, p.clamp(-LARGEST_POWER, LARGEST_POWER)))
+        let ordinary = in_thirds(x, p).unwrap_or_else(|| through_logarithm(x, p.clamp(-LARGEST_POWER, LARGEST_POWER)));
+        special.unless(is_ordinary, ordinary)
     } else if p < 0.0 {
         x.like(1.0) / product(x, -p)
     } else {
@@ -49,6 +50,29 @@ fn product(x: Scalar<'_>, p: f64) -> Scalar<'_> {
         _ if p % 2.0 == 0.0 => product(x * x, p / 2.0),
         _ => x * product(x, p - 1.0),
     }
+}
+
+/// `x^p` of a positive, finite `f32`, if `p` is a third or two, of either sign.
+fn in_thirds(x: Scalar<'_>, p: f64) -> Option<Scalar<'_>> {
+    // Less a third of the bits of `x`, these are the bits of `x^(-1/3)` within 4%.
+    const GUESS: f64 = 0x54a2_32a3 as f64;
+    let is_near = |thirds: &i32| (3.0 * p - f64::from(*thirds)).abs() < 1e-12;
+    let thirds = [-2, -1, 1, 2].into_iter().find(is_near).filter(|_| x.dtype == DType::F32)?;
+    let is_subnormal = x.is_below(f64::from(f32::MIN_POSITIVE));
+    let scale = |exponent: i32| x.like(1.0).unless(is_subnormal, f64::from(exponent).exp2());
+    let x = x * scale(24);
+    let guess = (x.cast(DType::I32).to(DType::F32) * (-1.0 / 3.0) + GUESS).to(DType::I32).cast(DType::F32);
+    // A step of third order, and then one of Newton's. Neither divides.
+    let cube = x * guess * (guess * guess);
+    let near = guess * ((cube * (2.0 / 9.0) - 7.0 / 9.0) * cube + 14.0 / 9.0);
+    let root = near + near * (1.0 / 3.0) * (x.like(1.0) - x * near * (near * near));
+    let power = match thirds {
+        -2 => root * root,
+        -1 => root,
+        1 => x * root * root,
+        _ => x * root,
+    };
+    Some(power * scale(-8 * thirds))
 }
 
 /// `2^(p * log2(x))` of a positive, finite `x`.

@@ -58,6 +58,18 @@ impl Builder {
     pub fn position(&self, dtype: DType, weights: &[i64]) -> Scalar<'_> {
         self.node(dtype, Expr::Position(weights.to_vec()))
     }
+
+    /// The first result of another formula.
+    pub fn call<'f>(&'f self, formula: &Formula, params: &[Scalar<'f>]) -> Scalar<'f> {
+        let mut nodes: Vec<Scalar> = vec![];
+        for (dtype, expr) in &formula.nodes {
+            nodes.push(match expr {
+                Expr::Param(n) => params[*n],
+                _ => self.node(*dtype, expr.clone().map_operands(|operand| nodes[operand.0 as usize].value)),
+            });
+        }
+        nodes[formula.results[0].0 as usize]
+    }
 }
 
 impl<'f> Scalar<'f> {

@@ -196,5 +196,9 @@ fn scan_cycles(site: Site, window: &Window, axis: usize) -> Option<(Vec<i64>, f6
     let shared = (taps - block[axis]) as f64 / block[axis] as f64;
     let strip: i64 = block[axis + 1..].iter().product();
     let wait = if strip % lanes == 0 { SCAN_ROW } else { RAGGED_SCAN_ROW } * lanes as f64 / strip as f64;
-    Some((block, overlap(vectors(site, window) * (SCAN.max(wait) + shared), site.moved(window) * site.rate(1.0))))
+    let (map, finishes) = (price::work(&window.terms[0].map), window.outputs.iter().map(|to| price::work(&to.finish)));
+    // Each tap is mapped for the scan before the cut and for the one after it.
+    let formulas = ((2.0 + shared) * map + finishes.sum::<f64>()) / window.empty.len() as f64;
+    let each = (SCAN + formulas).max(wait) + shared;
+    Some((block, overlap(vectors(site, window) * each, site.moved(window) * site.rate(1.0))))
 }

@@ -20,6 +20,8 @@ use std::ops::Range;
 
 /// Windows that overlap more than so many of their neighbours are better off sharing runs.
 const MOST_OVERLAP: i64 = 2;
+/// Shorter windows would spend their time on the halving.
+const FEWEST_TAPS: i64 = 8;
 
 /// The innermost lane axis with several taps, if the op can take them in another order.
 pub fn interleaved_axis(window: &Window, mut lane_axes: Range<usize>) -> Option<usize> {
@@ -35,7 +37,7 @@ pub fn ways(span: &Span, inner: i64, width: i64) -> Option<i64> {
     // Evenly spaced windows that fill no vector can be shifted.
     let ways = if span.divisor > 1 && taps > 0 { whole.min(1 << taps.ilog2()) } else { whole };
     let is_apart = (span.scale / span.divisor).saturating_mul(MOST_OVERLAP + 1) >= taps;
-    (span.step == 1 && is_apart && (2..=taps).contains(&ways)).then_some(ways)
+    (span.step == 1 && is_apart && taps >= FEWEST_TAPS && (2..=taps).contains(&ways)).then_some(ways)
 }
 
 /// Whether a component of the map is a position that is greater for each later tap of a window, or else negative.
