@@ -172,6 +172,7 @@ pub struct Machine {
 impl Machine {
     /// Of a cache line.
     pub const LINE_BYTES: usize = 64;
+    pub const PAGE_BYTES: usize = 4096;
 
     /// Whether one instruction takes any lanes of this size from two vectors.
     pub fn permutes(&self, lane_bytes: usize) -> bool {

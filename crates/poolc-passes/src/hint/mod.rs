@@ -5,19 +5,40 @@
 pub mod prefetch;
 
 use crate::{Error, Scheduler};
+use itertools::Itertools;
 use poolc_ir::{Access, BufferId, Expr, Func, Machine, Op, Role};
 
 pub fn run(func: &mut Func, scheduler: &mut Scheduler) -> Result<(), Error> {
     if scheduler.streams(func) {
-        for n in 0..func.buffers.len() {
-            func.buffers[n].is_streamed = is_filled_by_lines(func, BufferId(n as u32), &scheduler.machine);
+        for id in (0..func.buffers.len() as u32).map(BufferId) {
+            let suits = is_filled_by_lines(func, id, &scheduler.machine) && !may_stall(func, id, &func.body);
+            func.buffers[id.0 as usize].is_streamed = suits;
         }
     }
-    let ahead = scheduler.prefetch(func);
-    if ahead > 0 {
-        prefetch::insert(func, ahead);
+    let (ahead, taps_ahead) = (scheduler.prefetch(func), scheduler.prefetch_taps(func));
+    if ahead > 0 || taps_ahead > 0 {
+        prefetch::insert(func, ahead, taps_ahead);
     }
     Ok(())
+}
+
+/// A load waits for a streamed store with the same low address bits to reach memory. A block can meet that at every
+/// line, and take ten times as long, if it writes several rows that are whole pages apart and reads more such rows.
+fn may_stall(func: &Func, id: BufferId, ops: &[Op]) -> bool {
+    let crowd = |accesses: Vec<&Access>| {
+        let page = |access: &Access| func.buffer(access.buffer).cells_in(Machine::PAGE_BYTES as i64);
+        let places = accesses.into_iter().unique().counts_by(|at| (at.buffer, at.base.constant.rem_euclid(page(at))));
+        places.into_values().max().unwrap_or(0)
+    };
+    let (mut loads, mut stores) = (vec![], vec![]);
+    for op in ops {
+        match op {
+            Op::Let(_, Expr::Load(access)) if func.buffer(access.buffer).role == Role::In => loads.push(access),
+            Op::Store(access, _) if access.buffer == id => stores.push(access),
+            _ => {}
+        }
+    }
+    (2..crowd(loads)).contains(&crowd(stores)) || ops.iter().any(|op| !op.body().is_empty() && may_stall(func, id, op.body()))
 }
 
 /// Whether a buffer is an output that is never read back, and that each block writes whole cache lines of.

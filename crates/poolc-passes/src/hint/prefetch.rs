@@ -10,6 +10,8 @@ use std::ops::Range;
 const BUSY_OPS: i64 = 4;
 /// Most of a loop's prefetches are for its own later turns, if it is this many times as long as their distance.
 const LONG_LOOP: i64 = 4;
+/// A loop over taps with fewer turns than this ends before its prefetches pay.
+const LONG_TAP_LOOP: i64 = 16;
 
 /// Of the lines that hold `len` cells from `base` on.
 pub fn cells(func: &Func, buffer: BufferId, base: Affine, len: i64) -> Op {
@@ -17,10 +19,11 @@ pub fn cells(func: &Func, buffer: BufferId, base: Affine, len: i64) -> Op {
     Op::Prefetch(Access { buffer, base, starts })
 }
 
-/// Has blocks first ask for the lines of arguments that they will use `ahead` bytes later.
-pub fn insert(func: &mut Func, ahead: i64) {
+/// Has blocks first ask for the lines of arguments that they will use so many bytes later: `ahead` in any loop, or else
+/// `taps_ahead` in a long loop over taps that skips from row to row.
+pub fn insert(func: &mut Func, ahead: i64, taps_ahead: i64) {
     let mut body = std::mem::take(&mut func.body);
-    Prefetcher { func, ahead, loops: vec![] }.block(&mut Scope::default(), &mut body);
+    Prefetcher { func, ahead, taps_ahead, loops: vec![] }.block(&mut Scope::default(), &mut body, false);
     func.body = body;
 }
 
@@ -31,6 +34,7 @@ fn line(buffer: &Buffer) -> i64 {
 struct Prefetcher<'a> {
     func: &'a Func,
     ahead: i64,
+    taps_ahead: i64,
     /// The serial loops around the block, outermost first, and the most turns of each.
     loops: Vec<(Var, i64)>,
 }
@@ -44,7 +48,7 @@ struct Row<'a> {
 }
 
 impl Prefetcher<'_> {
-    fn block(&mut self, scope: &mut Scope, ops: &mut Vec<Op>) {
+    fn block(&mut self, scope: &mut Scope, ops: &mut Vec<Op>, is_tap_loop: bool) {
         for op in ops.iter_mut() {
             let depth = self.loops.len();
             if let Op::Loop(nest) = op
@@ -52,7 +56,8 @@ impl Prefetcher<'_> {
             {
                 self.loops.push((nest.var, scope.interval(&(nest.end.clone() - &nest.start)).max as i64));
             }
-            scope.within(op, |scope, body| self.block(scope, body));
+            let has_carries = matches!(op, Op::Loop(nest) if !nest.carries.is_empty());
+            scope.within(op, |scope, body| self.block(scope, body, has_carries));
             self.loops.truncate(depth);
         }
         let rows = self.rows(ops);
@@ -61,8 +66,11 @@ impl Prefetcher<'_> {
         let is_work = |op: &&Op| !matches!(op, Op::Let(_, Expr::Const(_) | Expr::Unary(Unary::Bitcast, _)));
         let is_busy = ops.iter().filter(is_work).count() as i64 >= BUSY_OPS * read;
         let prefetch = |row: Row| {
-            let (later, skips) = self.later(scope, &row);
-            let wanted = is_busy || skips || row.is_masked;
+            let (later, skips) = self.later(scope, &row, if self.ahead > 0 { self.ahead } else { self.taps_ahead });
+            let wanted = match self.ahead {
+                0 => is_tap_loop && skips && self.loops.last().is_some_and(|nest| nest.1 >= LONG_TAP_LOOP),
+                _ => is_busy || skips || row.is_masked,
+            };
             let len = later.end.wrapping_sub(later.start);
             wanted.then(|| cells(self.func, row.buffer, row.base.clone() + later.start, len))
         };
@@ -97,9 +105,9 @@ impl Prefetcher<'_> {
 
     /// From a row's base, the cells that it newly reaches once its loops have gone through `ahead` more bytes. Also
     /// whether those loops skip most of what they pass.
-    fn later(&self, scope: &Scope, row: &Row) -> (Range<i64>, bool) {
+    fn later(&self, scope: &Scope, row: &Row, ahead: i64) -> (Range<i64>, bool) {
         let buffer = self.func.buffer(row.buffer);
-        let (ahead, len) = (buffer.cells_in(self.ahead).max(1), row.lines * line(buffer));
+        let (ahead, len) = (buffer.cells_in(ahead).max(1), row.lines * line(buffer));
         let middle = |var: Var| scope.range(var).min.midpoint(scope.range(var).max) as i64;
         let (mut distance, mut skips, mut touched, mut newest) = (ahead, false, len, len);
         for &(var, turns) in self.loops.iter().rev() {

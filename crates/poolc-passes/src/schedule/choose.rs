@@ -62,9 +62,15 @@ pub fn gathers(machine: &Machine, gathered: &Func, scattered: &Func) -> bool {
     cycles(gathered) - saved < cycles(scattered)
 }
 
-/// Prefetching costs little while the data is in the last cache, and other cores often push it out early.
+/// While the data is in the last cache, the hardware keeps up with a loop that runs through it.
 pub fn prefetch(site: Site) -> u16 {
-    if 2.0 * site.traffic() > LAST_CACHE_BYTES as f64 && site.machine.takes_hints() { PREFETCH_BYTES } else { 0 }
+    if site.traffic() > LAST_CACHE_BYTES as f64 && site.machine.takes_hints() { PREFETCH_BYTES } else { 0 }
+}
+
+/// A loop that skips from row to row needs help as soon as the data is well past L1.
+pub fn prefetch_taps(site: Site) -> u16 {
+    let is_near = site.traffic() <= 4.0 * site.machine.l1_bytes as f64 || !site.machine.takes_hints();
+    if is_near { 0 } else { PREFETCH_BYTES / 2 }
 }
 
 pub fn stages(site: Site, window: &Window) -> Vec<Vec<usize>> {

@@ -12,7 +12,7 @@ const ENOUGH_STREAMS: f64 = 4.0;
 
 /// L1 caches have at least this many ways, each of a page.
 const WAYS: f64 = 8.0;
-pub const PAGE_BYTES: i64 = 4096;
+pub const PAGE_BYTES: i64 = Machine::PAGE_BYTES as i64;
 
 /// What a choice is made for: a machine, and the buffers of a function.
 #[derive(Clone, Copy)]
@@ -43,7 +43,7 @@ impl Site<'_> {
 
     /// Whether the outputs would leave the caches before a caller could read them there.
     pub fn streams(self) -> bool {
-        self.machine.takes_hints() && self.written() > LAST_CACHE_BYTES as f64
+        self.machine.takes_hints() && self.written().max(self.traffic() / 2.0) > LAST_CACHE_BYTES as f64
     }
 
     /// The cycles for each byte of an argument, if it is read in so many streams at once.
@@ -90,18 +90,21 @@ pub struct Rows {
     cells: f64,
     /// The bytes from any row to any other are a multiple of this, modulo a page.
     grain: i64,
+    /// How many places in a page they start at, if none of those coincide.
+    places: f64,
 }
 
 impl Rows {
     pub fn new(cells: f64) -> Self {
-        Self { count: 1.0, cells, grain: PAGE_BYTES }
+        Self { count: 1.0, cells, grain: PAGE_BYTES, places: 1.0 }
     }
 
     /// Each row becomes `times` of them, `stride` elements apart. Rows that nearly touch count as one.
     pub fn repeat(&mut self, times: f64, stride: i64, bytes: i64) {
         if times > 1.0 && (stride as f64).abs() > (2.0 * self.cells).max(Machine::LINE_BYTES as f64 / bytes as f64) {
             self.count *= times;
-            self.grain = gcd(self.grain, stride.saturating_abs().saturating_mul(bytes));
+            let grain = gcd(PAGE_BYTES, stride.saturating_abs().saturating_mul(bytes));
+            (self.grain, self.places) = (self.grain.min(grain), self.places * times.min((PAGE_BYTES / grain) as f64));
         }
     }
 
@@ -113,10 +116,15 @@ impl Rows {
         }
     }
 
-    /// The time that it loses to the prefetcher and to crowded sets of L1, in cache lines.
-    pub fn lost(&self) -> f64 {
-        let sets = (PAGE_BYTES / self.grain.max(Machine::LINE_BYTES as i64)) as f64;
-        (self.count - STREAMS).max(0.0) * STREAM + (self.count - WAYS * sets).max(0.0) * CONFLICT
+    /// How many of them share a set of L1.
+    pub fn crowd(&self) -> f64 {
+        self.count / self.places.min((PAGE_BYTES / self.grain.max(Machine::LINE_BYTES as i64)) as f64)
+    }
+
+    /// The time that it loses to the prefetcher and to crowded sets of L1, in cache lines. `others` rows share a set.
+    pub fn lost(&self, others: f64) -> f64 {
+        let evicted = (1.0 - WAYS / (self.crowd() + others)).max(0.0);
+        (self.count - STREAMS).max(0.0) * STREAM + self.count * evicted * CONFLICT
     }
 }
 

@@ -45,6 +45,9 @@ pub struct Schedule {
     /// For `jam` and `hint`: how many bytes ahead arguments are prefetched, or 0 if they are not.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub prefetch: Option<u16>,
+    /// For `hint`: where `prefetch` is 0, the same for long loops over taps that skip from row to row.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub prefetch_taps: Option<u16>,
     /// For `elide`.
     pub peel: Option<Peel>,
     /// For `vectorise`: about how many loads a block makes before its taps stay in a loop.
@@ -188,6 +191,14 @@ impl Scheduler {
             None => choose::prefetch(site(&self.machine, func)),
         });
         (*self.used.prefetch.insert(ahead)).into()
+    }
+
+    pub(crate) fn prefetch_taps(&mut self, func: &Func) -> i64 {
+        let ahead = self.given.prefetch_taps.unwrap_or_else(|| match Self::draw(&mut self.chance) {
+            Some(rng) => random::prefetch(rng),
+            None => choose::prefetch_taps(site(&self.machine, func)),
+        });
+        (*self.used.prefetch_taps.insert(ahead)).into()
     }
 
     pub(crate) fn streams(&mut self, func: &Func) -> bool {

@@ -206,14 +206,17 @@ impl<'a> Model<'a> {
         let taps = (block.loads * (lanes.shuffle * block.regathers + map) + reducing) * self.terms;
         let results = row.stored * block.rows * (finish + (self.terms - 1.0).max(0.0) * self.combine);
         let loading = block.loads * block.regathers * lanes.load * self.terms;
-        let storing = row.stored * block.rows * lanes.store;
+        // Carries without a register go to memory and back at every turn.
+        let respilt = if block.tap_loops > 0.0 { block.loads * spilt } else { 0.0 };
+        let (loading, storing) = (loading + respilt * LOAD, row.stored * block.rows * lanes.store + respilt * STORE);
         let accesses = overlap(loading, storing) + self.misses(lanes, cuts, &row);
         let compute = block.count * (overlap(taps + results, accesses) + BLOCK + block.tap_loops * TAP_LOOP);
 
         let copies: f64 = cuts.iter().map(|cut| cut.copies).product();
         let written_out = (block.written_loads / block.loads).min(1.0);
         let code = copies * ((taps + loading) * written_out + results + storing) / ARITHMETIC / LONG_CODE;
-        overlap(compute, self.moved * self.site.rate(self.streams(cuts))) * (1.0 + code * code.sqrt())
+        let waste = if block.tap_loops > 0.0 { self.waste(lanes, cuts) } else { 1.0 };
+        overlap(compute, self.moved * self.site.rate(self.streams(cuts)) * waste) * (1.0 + code * code.sqrt())
     }
 
     /// `None` if the row is too long to be shifted.
@@ -285,6 +288,13 @@ impl<'a> Model<'a> {
         block
     }
 
+    /// A loop over taps that takes only a piece of each row also fetches what lies beside it, long before its turn.
+    fn waste(&self, lanes: &Lanes, cuts: &[Cut]) -> f64 {
+        let Some(first) = lanes.axes.clone().next().filter(|_| lanes.shifted.is_none()) else { return 1.0 };
+        let piece = (cuts[first].length * lanes.inner * self.bytes[0]) as f64;
+        if cuts[first].length < self.axes[first].size { 1.0 + PIECE_BYTES / piece } else { 1.0 }
+    }
+
     /// How many pages of the source a block advances through at once.
     fn streams(&self, cuts: &[Cut]) -> f64 {
         let is_apart = |axis: &Axis| axis.source_stride.saturating_abs().saturating_mul(self.bytes[0]) >= PAGE_BYTES;
@@ -314,6 +324,8 @@ impl<'a> Model<'a> {
             }
         }
         let again = if self.lines[0] > 0.0 { (fetched - needed) * REFETCH } else { 0.0 };
-        again + (fetched * FETCH + reads.lost()) * self.lines[0] + writes.lost() * self.lines[1]
+        // Rows that are read and rows that are written sweep through the sets, and so meet.
+        let lost = [reads.lost(writes.crowd() - 1.0), writes.lost(reads.crowd() - 1.0)];
+        again + (fetched * FETCH + lost[0]) * self.lines[0] + lost[1] * self.lines[1]
     }
 }
