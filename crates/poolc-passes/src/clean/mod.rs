@@ -5,6 +5,7 @@
 //! loops they depend on, so that an inner loop adds only its own term. A loop of one turn becomes its body.
 
 pub mod fold;
+mod hoist;
 pub mod weave;
 
 use crate::Error;
@@ -37,6 +38,7 @@ pub fn run(func: &mut Func) -> Result<(), Error> {
     };
     cleaner.copy(body);
     func.body = cleaner.blocks.swap_remove(0).ops;
+    hoist::hoist(&mut func.body, &[]);
     weave::weave(&mut func.body);
     Ok(())
 }
