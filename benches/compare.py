@@ -44,7 +44,10 @@ def serve(name: str, args: argparse.Namespace, pipe: Connection) -> None:
         os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
     call = None
     while True:
-        case = pipe.recv()
+        try:
+            case = pipe.recv()
+        except EOFError:
+            return
         if case is None:
             pipe.send(timing.median_seconds(call, args.millis / 1e3))
             continue

@@ -32,7 +32,7 @@ impl Loads {
         if all.is_empty() {
             return Self(all);
         }
-        // Scratch may be unwritten and a view's gaps are not ours, so there only cells that are loaded anyway will do.
+        // An output's other cells and a view's gaps are not ours, so there only cells that are loaded anyway will do.
         for (access, ty) in loads() {
             if let Some(near) = all.get_mut(&(access.buffer, access.base.varying())) {
                 let starts = access.starts.iter().flatten().map(|start| start.wrapping_add(access.base.constant));
@@ -41,7 +41,7 @@ impl Loads {
         }
         for ((buffer, base), near) in &mut all {
             let buffer = func.buffer(*buffer);
-            if buffer.role == Role::In && !buffer.has_gaps {
+            if buffer.role != Role::Out && !buffer.has_gaps {
                 let (base, ends) = (scope.interval(base), near.readable.iter().flat_map(|run| [run.start, run.end]));
                 let (low, high) = ends.fold((i64::MAX, i64::MIN), |(low, high), end| (low.min(end), high.max(end)));
                 let inside = -base.min..i128::from(buffer.len) - base.max;

@@ -7,8 +7,11 @@ use super::scalar::{Scalar, arithmetic_type, fraction_bits, single, tuple};
 use super::{Route, border, gather, scatter};
 use crate::Error;
 use poolc_ir::DType::{self, *};
-use poolc_ir::pool::{Border, Pool};
+use poolc_ir::pool::{Axis, Border, Pool};
 use poolc_ir::{Formula, Reducer};
+
+/// Where each cell lies in more windows than this, an extreme that skips NaN compares integers.
+const KEYED_WINDOWS: f64 = 4.0;
 
 /// The fields of `Reduce::Extreme`, and the pool that has them.
 #[derive(Clone, Copy)]
@@ -33,15 +36,18 @@ impl Extreme<'_> {
         let fill = if let Border::Constant(fill) = self.pool.border { Some(fill) } else { None };
         let tapped = &Pool { border: if fill.is_some() { Border::Ignore } else { self.pool.border }, ..self.pool.clone() };
         let x = border::pad(chain, tapped, x)?;
-        let is_half = matches!(x.dtype, F16 | Bf16);
-        let lane = if is_half { I16 } else { x.dtype };
-        let reducer = match self.skips_nan() && !is_half {
+        // Integer keys cost more to make than one step that skips NaN, but less than several.
+        let windows = |axis: &Axis| axis.span().most_taps() as f64 * axis.outputs() as f64 / axis.extent as f64;
+        let overlaps = || self.pool.axes.iter().map(windows).product::<f64>() > KEYED_WINDOWS;
+        let is_keyed = matches!(x.dtype, F16 | Bf16) || (self.skips_nan() && overlaps());
+        let lane = if is_keyed { x.dtype.mask() } else { x.dtype };
+        let reducer = match self.skips_nan() && !is_keyed {
             true => self.either(Reducer::MaxNumber, Reducer::MinNumber),
             false => self.either(Reducer::Max, Reducer::Min),
         };
         let map = single(|f| {
             let value = self.magnitude(x.param(f, 0).cast(lane));
-            match is_half {
+            match is_keyed {
                 true if self.abs => value + self.key_offset(),
                 true => flip_negatives(value) + self.key_offset(),
                 false => value,
@@ -53,7 +59,7 @@ impl Extreme<'_> {
                 let fill = f.call(&map, &[f.bits(x.dtype, fill)]);
                 value = value.unless(is_met, f.call(&reducer.combine(&[lane], false), &[value, fill]));
             }
-            let value = if is_half { flip_negatives(value - self.key_offset()) } else { value };
+            let value = if is_keyed { flip_negatives(value - self.key_offset()) } else { value };
             self.unless_empty(&border::windows(self.pool), value, x.dtype, self.empty).cast(y.dtype)
         });
         chain.reduce(Reduction::of_windows(reducer, &[&x], &border::windows(tapped), map), &[], vec![(y, finish)]);
@@ -161,7 +167,7 @@ impl Extreme<'_> {
     }
 }
 
-/// Between the bits of a half and an `i16` that orders as the half does. It is its own inverse.
+/// Between the bits of a float and an integer that orders as the float does. It is its own inverse.
 fn flip_negatives(bits: Scalar<'_>) -> Scalar<'_> {
     bits ^ (bits.sign() >> 1)
 }

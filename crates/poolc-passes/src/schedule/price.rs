@@ -275,6 +275,11 @@ impl<'a> Model<'a> {
                 block.written_loads = (block.loads * rows_outside * 2.0 * cut.outputs).max(LEAST_LOOP_LOADS);
                 block.live = block.live.max(row.loaded * block.rows * rows_outside * cut.outputs.min(2.0));
             }
+            if cut.is_moving && !lanes.axes.contains(&n) {
+                // Its loops go outside those of the axes with one tap, and carry all their rows.
+                let single = cuts.iter().zip(&self.axes).filter(|(cut, axis)| axis.taps == 1 && !cut.is_moving);
+                block.live = block.live.max(row.loaded * single.map(|(cut, _)| cut.outputs).product::<f64>());
+            }
             if cut.inputs < axis.taps as f64 * cut.outputs {
                 let shared = (axis.taps as f64).min(cut.outputs + 1.0) * if is_shifted { 1.0 } else { row.live };
                 block.live = block.live.max(shared * side_by_side);
