@@ -47,18 +47,25 @@ fn taps(pool: &Pool) -> Vec<Taps> {
     pool.axes.iter().map(of_axis).collect()
 }
 
-/// No cell appears more often than this in the padded tensor.
+/// Whether a window may hold a copy of a cell and not the cell itself.
+pub fn copies_from_afar(pool: &Pool) -> bool {
+    match pool.border {
+        Border::Ignore | Border::Constant(_) => false,
+        Border::Fold(fold) => fold == Fold::Wrap || !pool.axes.iter().all(mirrors_within_windows),
+    }
+}
+
+/// The windows that hold a cell or a copy of it are at most so many times those that hold the cell.
 pub fn most_copies(pool: &Pool) -> f64 {
     let of_axis = |axis: &Axis| {
         let period = match pool.border {
-            Border::Ignore | Border::Constant(_) => return 1.0,
             Border::Fold(Fold::Edge) => 1,
-            Border::Fold(_) => (axis.extent / 2).max(1),
+            _ => (axis.extent / 2).max(1),
         };
         let (before, after) = axis.pads();
         1.0 + (before as f64 / period as f64).ceil() + (after as f64 / period as f64).ceil()
     };
-    pool.axes.iter().map(of_axis).product()
+    if copies_from_afar(pool) { pool.axes.iter().map(of_axis).product() } else { 1.0 }
 }
 
 /// The tensor that [`windows`] pools.
@@ -85,7 +92,7 @@ fn copy(chain: &mut Chain, pool: &Pool, sources: &[&Tensor], map: Formula, fill:
 
 /// Ignores a border that changes no result.
 pub fn simplify(pool: &mut Pool, direction: Direction) {
-    let reduce = pool.reduce;
+    let (reduce, copies_from_afar) = (pool.reduce, copies_from_afar(pool));
     let mut count_as = |counted: Divisor| {
         if let Reduce::Mean { divisor, .. } | Reduce::Lp { divisor, .. } = &mut pool.reduce
             && !matches!(divisor, Divisor::Constant(_))
@@ -100,8 +107,8 @@ pub fn simplify(pool: &mut Pool, direction: Direction) {
         (Border::Constant(0), Reduce::Sum | Reduce::Mean { .. } | Reduce::Lp { p: 0.0.., .. }) if !pool.skip_nan => {
             count_as(Divisor::Padded)
         }
-        (Border::Fold(Fold::Edge | Fold::Reflect | Fold::Symmetric), Reduce::Extreme { .. }) => {
-            direction == Direction::Forward && pool.indices.is_none() && pool.axes.iter().all(mirrors_within_windows)
+        (Border::Fold(_), Reduce::Extreme { .. }) => {
+            direction == Direction::Forward && pool.indices.is_none() && !copies_from_afar
         }
         _ => false,
     };

@@ -8,6 +8,7 @@
 //! Windows are added in the order in which a scatter would add them, so both give the same bits.
 
 use super::axes::Job;
+use super::border;
 use super::chain::{Chain, Reduction, Tensor, clip};
 use super::count::Count;
 use super::scalar::{Builder, Scalar, arithmetic_type, single, tuple};
@@ -15,7 +16,7 @@ use super::transpose::transposed;
 use crate::Error;
 use itertools::Itertools;
 use poolc_ir::DType::{I32, I64};
-use poolc_ir::pool::{Axis, Border, Direction, Pool, Reduce};
+use poolc_ir::pool::{Axis, Direction, Pool, Reduce};
 use poolc_ir::{Binary, Expr, Formula, Reducer, Span, Taps};
 
 /// A scatter is faster if more windows than this can hold one cell.
@@ -37,7 +38,7 @@ pub fn suits(job: &Job, direction: Direction) -> bool {
     let reach =
         |(axis, &weight): (&Axis, &i64)| (last_limit(axis).max(axis.extent) + axis.pads().0).saturating_mul(weight);
     let is_short = |axis: &Axis| axis.span().divisor == 1 && (1..=LONGEST_KERNEL).contains(&axis.span().most_taps());
-    !matches!(pool.border, Border::Fold(_))
+    !border::copies_from_afar(pool)
         && pool.axes.iter().all(is_short)
         && pool.axes.iter().map(|axis| parts(axis.span()).len() as i64).product::<i64>() <= most_windows
         && pool.axes.iter().zip(weights).map(reach).fold(0, i64::saturating_add) <= MOST_INDEX

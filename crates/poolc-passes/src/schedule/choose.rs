@@ -125,12 +125,17 @@ fn best_factors(site: Site, window: &Window, axis: usize) -> Option<(Vec<Factor>
     let (size, span) = (&window.region.size, window.terms[0].taps[axis].span);
     let widest_component = (site.machine.vector_bytes / lane_count(window, site.machine)) as i64;
     let row_bytes = (size[axis + 1..].iter().product::<i64>() * widest_component).min(LONG_ROW_BYTES);
-    let held = (4 * (span.end - span.start)).min(size[axis]).saturating_mul(row_bytes);
-    let each = HANDOVER + if held > site.machine.l1_bytes as i64 { 2.0 * PAST_L1 } else { 0.0 };
+    let each = |cells: i64| {
+        let held = cells.saturating_mul(row_bytes);
+        let past = |cache: usize, cycles: f64| if held > cache as i64 { 2.0 * cycles } else { 0.0 };
+        HANDOVER + past(site.machine.l1_bytes, PAST_L1) + past(site.machine.l2_bytes, PAST_L2)
+    };
     let price = |factors: Vec<Factor>| {
         let chain = factor::split(&mut site.trial(), window, axis, &factors).ok()?;
         let scratch: f64 = chain[..chain.len() - 1].iter().map(|window| vectors(site, window)).sum();
-        let handover = scratch * site.machine.vector_bytes as f64 / 32.0 * each;
+        // No tile cuts the partial results of a lone window.
+        let cells = if size[axis] == 1 { chain[0].region.size[axis] } else { (4 * (span.end - span.start)).min(size[axis]) };
+        let handover = scratch * site.machine.vector_bytes as f64 / 32.0 * each(cells);
         Some((factors, chain.iter().map(|window| direct(site, window)).sum::<f64>() + handover))
     };
     cheapest(factorings(site, window, axis).into_iter().filter_map(price))
