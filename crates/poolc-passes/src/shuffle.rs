@@ -41,6 +41,9 @@ pub fn anywhere(code: &mut Emitter, machine: &Machine, vectors: &[Value], picks:
 /// Picks whose places count from the start of each lane's own group.
 pub fn within_groups(code: &mut Emitter, vectors: Vec<Value>, picks: &Picks) -> Value {
     let ty = code.func.type_of(vectors[0]);
+    if let Some((rows, place)) = column(&vectors, picks, ty.group_lanes()) {
+        return transpose(code, ty, rows, place);
+    }
     match regular_phase(picks, ty.group_lanes(), vectors.len()) {
         // One shuffle takes every other lane of two vectors, if lanes are wide enough for the float shuffles.
         Some(phase) if vectors.len() > 2 || ty.dtype.bytes() < 4 => transpose(code, ty, vectors, phase),
@@ -70,6 +73,17 @@ fn regular_phase(picks: &Picks, group: usize, count: usize) -> Option<usize> {
     };
     let phase = picks.iter().enumerate().filter_map(phase).all_equal_value().ok()?;
     (count > 1 && count.is_power_of_two() && phase < count).then_some(phase)
+}
+
+/// If all lanes take one place, mostly from different vectors: the vector for each lane of a group, and that place.
+fn column(vectors: &[Value], picks: &Picks, group: usize) -> Option<(Vec<Value>, usize)> {
+    let place = picks.iter().flatten().map(|pick| pick.1).all_equal_value().ok();
+    let place = place.filter(|_| vectors.len() > (group / 2).max(2))?;
+    let row = |lane: usize| match picks[lane..].iter().step_by(group).flatten().map(|pick| pick.0).all_equal_value() {
+        Ok(vector) => Some(vectors[vector]),
+        Err(disagreement) => disagreement.is_none().then_some(vectors[0]),
+    };
+    Some(((0..group).map(row).collect::<Option<_>>()?, place))
 }
 
 /// A shuffle that does the same in each group: `pick(lane)` is an operand and a place in its group.

@@ -182,10 +182,11 @@ impl<'a> Model<'a> {
         let vector = Vector { is_sparse: self.site.is_sparse(self.window), ..self.vector(self.bytes[0]) };
         let load = vector.load(&source, source_strides.map(|axis| axis.1.source_stride), adjacent);
         let tensors = self.window.terms.first().map_or(0, |term| term.sources.len()) as f64;
+        let outputs = self.window.outputs.len() as f64;
         Lanes {
             load: load[0] * tensors,
             shuffle: load[1] * tensors,
-            store: self.vector(self.bytes[2]).store(&target, target_strides) + (self.stores - 1.0) * STORE,
+            store: self.vector(self.bytes[2]).store(&target, target_strides) * outputs + (self.stores - outputs) * STORE,
             axes: range,
             inner,
             shifted,
