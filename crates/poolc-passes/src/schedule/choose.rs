@@ -70,7 +70,7 @@ pub fn prefetch(site: Site) -> u16 {
 /// A loop that skips from row to row needs help as soon as the data is well past L1.
 pub fn prefetch_taps(site: Site) -> u16 {
     let is_near = site.traffic() <= 4.0 * site.machine.l1_bytes as f64 || !site.machine.takes_hints();
-    if is_near { 0 } else { PREFETCH_BYTES / 2 }
+    if is_near { 0 } else { PREFETCH_BYTES / 4 }
 }
 
 pub fn stages(site: Site, window: &Window) -> Vec<Vec<usize>> {

@@ -294,11 +294,15 @@ impl<'a> Model<'a> {
         block
     }
 
-    /// A loop over taps that takes only a piece of each row also fetches what lies beside it, long before its turn.
+    /// A loop over taps that takes only a piece of each row fetches some of what lies beside it, long before its turn.
+    /// It fetches more if it cuts lines, or if the rows crowd into so few sets that prefetches evict each other.
     fn waste(&self, lanes: &Lanes, cuts: &[Cut]) -> f64 {
         let Some(first) = lanes.axes.clone().next().filter(|_| lanes.shifted.is_none()) else { return 1.0 };
-        let piece = (cuts[first].length * lanes.inner * self.bytes[0]) as f64;
-        if cuts[first].length < self.axes[first].size { 1.0 + PIECE_BYTES / piece } else { 1.0 }
+        let piece = cuts[first].length * lanes.inner * self.bytes[0];
+        let crowds = |axis: &Axis| axis.taps > 1 && axis.source_stride.wrapping_mul(self.bytes[0]) % (PAGE_BYTES / 2) == 0;
+        let is_tidy = piece % Machine::LINE_BYTES as i64 == 0 && !self.axes.iter().any(crowds);
+        let beside = if is_tidy { TIDY_PIECE_BYTES } else { PIECE_BYTES };
+        if cuts[first].length < self.axes[first].size { 1.0 + beside / piece as f64 } else { 1.0 }
     }
 
     /// How many pages of the source a block advances through at once.

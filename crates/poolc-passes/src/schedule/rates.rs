@@ -84,3 +84,5 @@ pub const PAST_L2: f64 = 2.0;
 pub const PAST_LAST: f64 = 30.0;
 /// For each separate piece of an argument in a tile, as so many bytes that are fetched in vain.
 pub const PIECE_BYTES: f64 = 190.0;
+/// The same for a piece of whole lines that a loop over taps can prefetch.
+pub const TIDY_PIECE_BYTES: f64 = 16.0;
