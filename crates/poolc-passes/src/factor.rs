@@ -52,9 +52,7 @@ pub fn split(func: &mut Func, window: &Window, axis: usize, factors: &[Factor]) 
         }
         let (inner, terms) = match factor {
             Factor::Runs(_) => long.runs(func, &last, length),
-            Factor::Interleave(_) if can_interleave(window, axis) => {
-                long.interleave(func, &last, length)
-            }
+            Factor::Interleave(_) if can_interleave(window, axis) => long.interleave(func, &last, length),
             Factor::Interleave(_) => {
                 return Err(Error::Declined("interleaving needs one output, no fold and a commutative reducer".into()));
             }

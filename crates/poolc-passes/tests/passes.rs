@@ -89,3 +89,45 @@ fn shifts_and_runs_keep_the_answer_for_any_row() {
         }
     }
 }
+
+/// The same for folded borders and for interleaved windows, on every width of vector.
+#[test]
+fn folds_and_long_windows_keep_the_answer_for_any_row() {
+    let rng = &mut fastrand::Rng::with_seed(2);
+    for _ in 0..1000 {
+        let (len, channels, taps) = (rng.i64(1..7), rng.i64(1..4), rng.i64(8..70));
+        let (extent, before) = (len * taps + rng.i64(0..len), rng.i64(0..taps));
+        let slide = format!("{}..{} scale {}", -before, taps - before, rng.i64(taps / 4..taps + 2));
+        let span = match rng.usize(..6) {
+            fold @ 0..4 => format!("{slide} {} {extent}", ["edge", "reflect", "symmetric", "wrap"][fold]),
+            4 => format!("{slide} clip 0..{extent}"),
+            _ => format!("0..{} scale {extent} divisor {len} clip 0..{extent}", extent + len - 1),
+        };
+        let term = format!("term %x({channels}, 1) taps [{span}, 0..1 clip 0..{channels}]");
+        let (result, body) = match rng.u8(..3) {
+            0 => ("f32", format!("sum [{len}, {channels}] : f32 {{ {term} output %y({channels}, 1)")),
+            1 => ("f32", format!("max [{len}, {channels}] : f32 {{ {term} output %y({channels}, 1)")),
+            _ => (
+                "i32",
+                format!(
+                    "argmax [{len}, {channels}] : f32, i32 {{
+                   {term} {{ %v = window.param 0 : f32  %i = window.position [1, 0] : i32  window.yield %v, %i }}
+                   output %y({channels}, 1) {{ %i = window.param 1 : i32  window.yield %i }}"
+                ),
+            ),
+        };
+        let (cells, results, bytes) = (extent * channels, len * channels, 16 << rng.u8(..3));
+        let block = format!(
+            r#"{{"size": [{}, {channels}], "lanes": [0, 2], "shifted": {}}}"#,
+            rng.i64(1..=len),
+            rng.u8(..4) > 0
+        );
+        transform(&format!(
+            r#"// run: jam,elide,vectorise,legalise,clean
+// schedule: {{"blocks": [{block}]}}
+// vector bytes: {bytes}
+func @row(%x: in f32[{cells}], %y: out {result}[{results}]) {{ window.reduce {body} }} }}"#
+        ))
+        .unwrap();
+    }
+}

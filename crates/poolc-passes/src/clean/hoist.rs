@@ -9,7 +9,8 @@ use smallvec::SmallVec;
 
 pub fn hoist(ops: &mut Vec<Op>, results: &[Value]) {
     for op in ops.iter_mut() {
-        let results = if let Op::Loop(nest) = op { nest.carries.iter().map(|carry| carry.next).collect() } else { vec![] };
+        let results =
+            if let Op::Loop(nest) = op { nest.carries.iter().map(|carry| carry.next).collect() } else { vec![] };
         op.body_mut().into_iter().for_each(|body| hoist(body, &results));
     }
     let mut order = Order::new(ops, results);
@@ -104,10 +105,13 @@ impl Order {
     }
 
     fn frees(&self, at: usize, now: usize) -> bool {
-        let Some(node) = self.nodes.get(at).filter(|node| !node.is_placed && node.earliest <= now) else { return false };
+        let Some(node) = self.nodes.get(at).filter(|node| !node.is_placed && node.earliest <= now) else {
+            return false;
+        };
         let operands = || node.operands.iter().map(|&operand| &self.nodes[operand]);
         // A load with other users would stay live.
-        let comes_along = |leaf: &Node| leaf.is_leaf && leaf.earliest <= now && (leaf.is_constant || leaf.users.len() == 1);
+        let comes_along =
+            |leaf: &Node| leaf.is_leaf && leaf.earliest <= now && (leaf.is_constant || leaf.users.len() == 1);
         operands().all(|operand| operand.is_placed || comes_along(operand))
             && operands().any(|operand| operand.is_placed && !operand.is_constant && operand.users.len() == 1)
     }

@@ -204,7 +204,9 @@ impl Cleaner<'_> {
     fn offset_of(&mut self, ty: Type, value: Value) -> Option<(Value, Value)> {
         let node = |value: Value| self.nodes[value.0 as usize].expr.as_ref();
         match *node(value).filter(|_| !ty.dtype.is_float())? {
-            Expr::Binary(Binary::Add, index, rest) if matches!(node(index), Some(Expr::Index(_))) => Some((index, rest)),
+            Expr::Binary(Binary::Add, index, rest) if matches!(node(index), Some(Expr::Index(_))) => {
+                Some((index, rest))
+            }
             Expr::Index(_) => Some((value, self.intern(ty, Expr::Const(vec![0; ty.lanes])))),
             _ => None,
         }

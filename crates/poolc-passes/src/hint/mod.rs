@@ -23,7 +23,8 @@ pub fn run(func: &mut Func, scheduler: &mut Scheduler) -> Result<(), Error> {
 }
 
 /// A load waits for a streamed store with the same low address bits to reach memory. A block can meet that at every
-/// line, and take ten times as long, if it writes several rows that are whole pages apart and reads more such rows.
+/// line, and take ten times as long, if it writes several rows that are whole pages apart, and reads more such rows
+/// that move in step with them.
 fn may_stall(func: &Func, id: BufferId, ops: &[Op]) -> bool {
     let crowd = |accesses: Vec<&Access>| {
         let page = |access: &Access| func.buffer(access.buffer).cells_in(Machine::PAGE_BYTES as i64);
@@ -38,7 +39,9 @@ fn may_stall(func: &Func, id: BufferId, ops: &[Op]) -> bool {
             _ => {}
         }
     }
-    (2..crowd(loads)).contains(&crowd(stores)) || ops.iter().any(|op| !op.body().is_empty() && may_stall(func, id, op.body()))
+    loads.retain(|load| stores.first().is_some_and(|store| store.base.terms() == load.base.terms()));
+    (2..crowd(loads)).contains(&crowd(stores))
+        || ops.iter().any(|op| !op.body().is_empty() && may_stall(func, id, op.body()))
 }
 
 /// Whether a buffer is an output that is never read back, and that each block writes whole cache lines of.

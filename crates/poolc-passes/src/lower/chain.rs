@@ -2,6 +2,7 @@
 
 use super::scalar::{Builder, Scalar, single};
 use crate::Error;
+use crate::partial::same_cells;
 use poolc_ir::pool::{Axis, Border, Pool};
 use poolc_ir::{DType, Edge, Formula, Func, Op, Output, Reducer, Region, Span, Taps, Term, View, Window};
 
@@ -19,6 +20,7 @@ pub struct Tensor {
 }
 
 /// The first half of a window op: what each cell reduces.
+#[derive(Clone)]
 pub struct Reduction {
     pub reducer: Reducer,
     pub empty: Vec<(DType, u64)>,
@@ -63,8 +65,14 @@ impl Reduction {
 
     /// Each cell maps the cell of `source` with its own coordinates.
     pub fn of_cells(source: &Tensor, map: Formula) -> Self {
-        let taps = source.shape.iter().map(|&extent| Taps::clipped(Span::SAME, 0..extent)).collect();
-        Self::new(Reducer::Copy, &[source], taps, map)
+        Self::new(Reducer::Copy, &[source], same_cells(&source.shape), map)
+    }
+
+    /// The same, with other taps on one axis of every term.
+    pub fn with_taps(&self, axis: usize, taps: Taps) -> Self {
+        let mut changed = self.clone();
+        changed.terms.iter_mut().for_each(|term| term.taps[axis] = taps.clone());
+        changed
     }
 
     /// Goes on to reduce the taps of `later`.
@@ -110,13 +118,14 @@ impl Chain {
         self.reduce(reduction, &[], vec![(target, finish)]);
     }
 
-    /// Appends a window op that stores each component in a new tensor.
-    pub fn store(&mut self, reduction: Reduction, shape: &[i64]) -> Result<Vec<Tensor>, Error> {
+    /// Appends a window op that stores each component in a new tensor, and gives a sum that reads those cell for cell.
+    pub fn stored(&mut self, reduction: Reduction, shape: &[i64]) -> Result<Reduction, Error> {
         let tensors = reduction.empty.iter().map(|component| self.temporary(component.0, shape.to_vec()));
         let tensors = tensors.collect::<Result<Vec<_>, _>>()?;
         let outputs = tensors.iter().enumerate().map(|(n, tensor)| (tensor, Formula::param(n, tensor.dtype)));
         self.reduce(reduction, &[], outputs.collect());
-        Ok(tensors)
+        let map = Formula::identity(tensors.iter().map(|tensor| tensor.dtype));
+        Ok(Reduction::new(Reducer::Sum, &Vec::from_iter(&tensors), same_cells(shape), map))
     }
 
     pub fn fill_with_zeros(&mut self, target: &Tensor) {

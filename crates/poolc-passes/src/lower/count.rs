@@ -100,7 +100,9 @@ pub fn meets_padding<'f>(f: &'f Builder, pool: &Pool, dtype: DType) -> Option<Sc
         let count = |cells| f.node(dtype, Expr::Count(n, Box::new(Taps::clipped(axis.span(), cells))));
         count(padded_cells(axis)).exceeds(count(0..axis.extent))
     };
-    pool.axes.iter().enumerate().filter(|(_, axis)| axis.pads() != (0, 0)).map(on_axis).reduce(|a, b| a | b)
+    let on_any =
+        pool.axes.iter().enumerate().filter(|(_, axis)| axis.pads() != (0, 0)).map(on_axis).reduce(|a, b| a | b)?;
+    Some(Count::within(pool, padded_cells).unless_zero(on_any, || on_any.like(0)))
 }
 
 fn padded_cells(axis: &Axis) -> Range<i64> {

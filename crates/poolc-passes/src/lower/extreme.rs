@@ -34,7 +34,8 @@ impl Extreme<'_> {
     pub fn values(self, chain: &mut Chain, x: &Tensor, y: &Tensor) -> Result<(), Error> {
         // A constant need only be met once, which the finish does.
         let fill = if let Border::Constant(fill) = self.pool.border { Some(fill) } else { None };
-        let tapped = &Pool { border: if fill.is_some() { Border::Ignore } else { self.pool.border }, ..self.pool.clone() };
+        let tapped =
+            &Pool { border: if fill.is_some() { Border::Ignore } else { self.pool.border }, ..self.pool.clone() };
         let x = border::pad(chain, tapped, x)?;
         // Integer keys cost more to make than one step that skips NaN, but less than several.
         let windows = |axis: &Axis| axis.span().most_taps() as f64 * axis.outputs() as f64 / axis.extent as f64;

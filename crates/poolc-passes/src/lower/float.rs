@@ -3,6 +3,7 @@
 use super::chain::{Chain, Reduction, Tensor};
 use super::count::Count;
 use super::scalar::{Builder, Scalar, arithmetic_type, single, tuple};
+use super::scatter::MOST_F32_TERMS;
 use super::{border, power, transpose, unfold};
 use crate::Error;
 use poolc_ir::pool::{Border, Divisor, Pool};
@@ -58,11 +59,15 @@ impl<'p> Total<'p> {
 
     /// Each window has a weight, and a cell's gradient is its own slope times the weights of the windows that hold it.
     /// There is an `x` unless the op is linear.
-    pub fn backward(&self, chain: &mut Chain, dy: &Tensor, x: Option<&Tensor>, dx: &Tensor) -> Result<(), Error> {
+    pub fn backward(mut self, chain: &mut Chain, dy: &Tensor, x: Option<&Tensor>, dx: &Tensor) -> Result<(), Error> {
         let count = Count::divisor(&self.windows, self.divisor);
         if count.constant() == Some(0.0) {
             chain.fill_with_zeros(dx);
             return Ok(());
+        }
+        // A cell whose border copies it very often gets a share from each copy, however small.
+        if border::most_copies(self.pool) > MOST_F32_TERMS {
+            self.work = DType::F64;
         }
         let weighs_x = self.norm.is_some() || self.counts_nans();
         let padded = x.filter(|_| weighs_x).map(|x| border::pad(chain, self.pool, x)).transpose()?;

@@ -14,7 +14,7 @@ use std::cmp::Reverse;
 /// An offset that makes a scatter fault.
 const INVALID: i64 = -2;
 /// A scatter adds in one chain. A longer one than this could round an `f32` by more than is promised.
-const MOST_F32_TERMS: f64 = 128.0;
+pub const MOST_F32_TERMS: f64 = 128.0;
 
 /// Each cell of `target` gets the sum of the values whose offsets name it. There is a value for each window.
 pub fn add(chain: &mut Chain, pool: &Pool, offsets: &Tensor, values: &Tensor, target: &Tensor) -> Result<(), Error> {

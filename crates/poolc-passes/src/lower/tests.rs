@@ -241,6 +241,9 @@ fn powers_are_accurate_over_the_whole_range() {
     for (dtype, p, reach) in [
         (F32, 0.6, 149.0),
         (F32, 1.1, 110.0),
+        (F32, 1.5, 80.0),
+        (F32, 3.0, 40.0),
+        (F32, 2.0 / 3.0, 149.0),
         (F32, 3.9, 30.0),
         (F32, 0.01, 20.0),
         (F32, 77.0, 10.0),
@@ -305,7 +308,7 @@ fn a_gather_takes_just_the_indices_in_their_windows() {
 fn integer_means_round_exactly_at_and_beside_ties() {
     let rng = &mut Rng::with_seed(2);
     for dtype in [U8, I8, U16, I16, I32, I64] {
-        for taps in [2, 6, 9, 14, 30, 34, 98, 128, 254, 8190, 8194] {
+        for taps in [2, 6, 9, 14, 30, 34, 81, 98, 128, 254, 255, 258, 8190, 8194] {
             let (windows, mut x) = (if taps < 1000 { 60 } else { 9 }, vec![]);
             for window in 0..windows {
                 let below =

@@ -32,9 +32,8 @@ pub fn gather(chain: &mut Chain, pool: &Pool, source: &Tensor, map: Formula) -> 
         spreading.push(clip(transposed(Span::slide(1, gap, 1, 0)), axis.outputs(), extent));
         gathering.push(clip(transposed(Span { scale: span.scale / gap, ..span }), extent, axis.extent));
     }
-    let spread = chain.store(Reduction::new(Reducer::Copy, &[source], spreading, map), &shape)?;
-    let map = Formula::identity(spread.iter().map(|tensor| tensor.dtype));
-    Ok(Reduction::new(Reducer::Sum, &Vec::from_iter(&spread), gathering, map))
+    let spread = chain.stored(Reduction::new(Reducer::Copy, &[source], spreading, map), &shape)?;
+    Ok(gathering.into_iter().enumerate().fold(spread, |sums, (axis, taps)| sums.with_taps(axis, taps)))
 }
 
 /// Whether some input cell may lie in no window.

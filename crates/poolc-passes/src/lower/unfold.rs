@@ -6,29 +6,33 @@
 //!                        edge:      dx = c + a + b, d, e, f
 //! ```
 //!
-//! Axes take turns. Padding that is longer than the data repeats itself, so it is first added to its own inner half.
+//! Axes take turns, and each stores only its strips of padding, which become further terms of the one sum. Padding that
+//! is longer than the data repeats itself, so it is first added to its own inner half.
 
 use super::border;
-use super::chain::{Chain, Reduction, Tensor};
+use super::chain::{Chain, Reduction};
 use crate::Error;
-use crate::partial::same_cells;
 use poolc_ir::pool::{Border, Pool};
 use poolc_ir::window::{Edge, Fold};
-use poolc_ir::{Formula, Reducer, Span, Taps};
+use poolc_ir::{Span, Taps};
+use std::ops::Range;
 
 /// From the sums at each cell of the padded tensor to those at each cell of the input.
 pub fn unfold(chain: &mut Chain, pool: &Pool, mut sums: Reduction) -> Result<Reduction, Error> {
     let Border::Fold(fold) = pool.border else { return Ok(sums) };
     let mut shape = border::padded(pool).input_shape();
+    sums = chain.stored(sums, &shape)?;
     for (n, axis) in pool.axes.iter().enumerate() {
         let fold = if axis.extent == 1 { Fold::Edge } else { fold };
         let mut pads = <[i64; 2]>::from(axis.pads());
         while pads != [0, 0] {
             let kept = pads.map(|pad| kept(fold, axis.extent, pad));
             let step = Step { axis: n, fold, extent: axis.extent, pads, kept };
-            let padded = chain.store(sums, &shape)?;
-            sums = step.sums(chain, &padded)?;
+            sums = step.sums(chain, &sums, &shape)?;
             (shape[n], pads) = (step.len(), kept);
+            if pads != [0, 0] {
+                sums = chain.stored(sums, &shape)?;
+            }
         }
     }
     Ok(sums)
@@ -55,43 +59,35 @@ impl Step {
         self.kept[0] + self.extent + self.kept[1]
     }
 
-    fn sums(&self, chain: &mut Chain, padded: &[Tensor]) -> Result<Reduction, Error> {
+    /// The terms of `padded`, which has this shape, must read the axis cell for cell.
+    fn sums(&self, chain: &mut Chain, padded: &Reduction, shape: &[i64]) -> Result<Reduction, Error> {
         let [low, high] = [0, 1].map(|end| self.pads[end] - self.kept[end]);
-        let (len, whole) = (self.len(), padded[0].shape[self.axis]);
-        // The cells from `first` on of some tensors, which go to the targets from `to` on.
-        let moved = |tensors: &[Tensor], first: i64, cells: i64, to: i64| {
-            self.along(tensors, Taps::clipped(Span::slide(1, 1, 1, to - first), first..first + cells))
-        };
-        let mut sums = moved(padded, low, len, 0);
+        let (len, whole, pivot) = (self.len(), shape[self.axis], i64::from(self.fold == Fold::Reflect));
+        // These cells go to the targets from `to` on.
+        let moved = |cells: Range<i64>, to: i64| Taps::clipped(Span::slide(1, 1, 1, to - cells.start), cells);
+        let mut sums = padded.with_taps(self.axis, moved(low..low + len, 0));
         for (is_low, first, cells) in [(true, 0, low), (false, low + len, high)].into_iter().filter(|end| end.2 > 0) {
-            let mut strip = |taps: Taps, cells: i64| {
-                let mut shape = padded[0].shape.clone();
-                shape[self.axis] = cells;
-                chain.store(self.along(padded, taps), &shape)
-            };
-            sums.extend(match self.fold {
-                Fold::Wrap => moved(padded, first, cells, self.kept[0] + if is_low { self.extent - cells } else { 0 }),
+            let (taps, cells, to) = match self.fold {
+                Fold::Wrap => {
+                    let to = self.kept[0] + if is_low { self.extent - cells } else { 0 };
+                    (moved(first..first + cells, 0), cells, to)
+                }
                 Fold::Edge => {
-                    let total = strip(Taps::clipped(Span::slide(cells, cells, 1, -first), 0..whole), 1)?;
-                    moved(&total, 0, 1, if is_low { 0 } else { len - 1 })
+                    let all = Taps::clipped(Span::slide(cells, cells, 1, -first), 0..whole);
+                    (all, 1, if is_low { 0 } else { len - 1 })
                 }
                 Fold::Reflect | Fold::Symmetric => {
                     // Just past an end, a symmetric fold reads the cells in reverse.
                     let span = Span::slide(1, 1, 1, if is_low { cells } else { -whole });
-                    let reversed = strip(Taps { span, edge: Edge::Fold(Fold::Symmetric, whole) }, cells)?;
-                    let pivot = i64::from(self.fold == Fold::Reflect);
-                    moved(&reversed, 0, cells, if is_low { pivot } else { len - pivot - cells })
+                    let to = if is_low { pivot } else { len - pivot - cells };
+                    (Taps { span, edge: Edge::Fold(Fold::Symmetric, whole) }, cells, to)
                 }
-            });
+            };
+            let mut strip = shape.to_vec();
+            strip[self.axis] = cells;
+            let strip = chain.stored(padded.with_taps(self.axis, taps), &strip)?;
+            sums.extend(strip.with_taps(self.axis, moved(0..cells, to)));
         }
         Ok(sums)
-    }
-
-    /// Sums these taps on the axis, cell for cell on the others.
-    fn along(&self, tensors: &[Tensor], taps: Taps) -> Reduction {
-        let mut all = same_cells(&tensors[0].shape);
-        all[self.axis] = taps;
-        let map = Formula::identity(tensors.iter().map(|tensor| tensor.dtype));
-        Reduction::new(Reducer::Sum, &Vec::from_iter(tensors), all, map)
     }
 }

@@ -134,7 +134,8 @@ fn best_factors(site: Site, window: &Window, axis: usize) -> Option<(Vec<Factor>
         let chain = factor::split(&mut site.trial(), window, axis, &factors).ok()?;
         let scratch: f64 = chain[..chain.len() - 1].iter().map(|window| vectors(site, window)).sum();
         // No tile cuts the partial results of a lone window.
-        let cells = if size[axis] == 1 { chain[0].region.size[axis] } else { (4 * (span.end - span.start)).min(size[axis]) };
+        let cells =
+            if size[axis] == 1 { chain[0].region.size[axis] } else { (4 * (span.end - span.start)).min(size[axis]) };
         let handover = scratch * site.machine.vector_bytes as f64 / 32.0 * each(cells);
         Some((factors, chain.iter().map(|window| direct(site, window)).sum::<f64>() + handover))
     };

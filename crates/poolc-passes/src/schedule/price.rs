@@ -8,7 +8,8 @@ use super::rates::*;
 use crate::clean::weave::{LONG_CHAIN, WOVEN_CHAINS};
 use crate::scope::Scope;
 use crate::vectorise::{
-    LOOP_LOADS, MOST_CELLS, MOST_SOURCE_VECTORS, abreast, interleaved_axis, lane_count, overlaps, ways, widest, with_counts,
+    LOOP_LOADS, MOST_CELLS, MOST_SOURCE_VECTORS, abreast, interleaved_axis, lane_count, overlaps, ways, widest,
+    with_counts,
 };
 use poolc_ir::{Binary, Expr, Formula, Machine, Span, Term, Unary, View, Window};
 use smallvec::SmallVec;
@@ -186,7 +187,8 @@ impl<'a> Model<'a> {
         Lanes {
             load: load[0] * tensors,
             shuffle: load[1] * tensors,
-            store: self.vector(self.bytes[2]).store(&target, target_strides) * outputs + (self.stores - outputs) * STORE,
+            store: self.vector(self.bytes[2]).store(&target, target_strides) * outputs
+                + (self.stores - outputs) * STORE,
             axes: range,
             inner,
             shifted,
@@ -226,8 +228,14 @@ impl<'a> Model<'a> {
         let (length, size) = lanes.axes.clone().next().map_or((1, 1), |n| (cuts[n].length, self.axes[n].size));
         let stored = fill(length * lanes.inner);
         let count = (size / length) as f64 + fill(size % length * lanes.inner) / stored;
-        let plain =
-            Row { count, loaded: stored, stored, shifting: 0.0, parts: 1.0, live: stored.min(abreast(self.machine) as f64) };
+        let plain = Row {
+            count,
+            loaded: stored,
+            stored,
+            shifting: 0.0,
+            parts: 1.0,
+            live: stored.min(abreast(self.machine) as f64),
+        };
         let Some(n) = lanes.shifted else { return Some(plain) };
         let (axis, inner) = (&self.axes[n], self.cells(n + 1..lanes.axes.end));
         let shape @ [lines, length, _] = [length * lanes.inner / inner / cuts[n].length, cuts[n].length, inner];
@@ -299,7 +307,8 @@ impl<'a> Model<'a> {
     fn waste(&self, lanes: &Lanes, cuts: &[Cut]) -> f64 {
         let Some(first) = lanes.axes.clone().next().filter(|_| lanes.shifted.is_none()) else { return 1.0 };
         let piece = cuts[first].length * lanes.inner * self.bytes[0];
-        let crowds = |axis: &Axis| axis.taps > 1 && axis.source_stride.wrapping_mul(self.bytes[0]) % (PAGE_BYTES / 2) == 0;
+        let crowds =
+            |axis: &Axis| axis.taps > 1 && axis.source_stride.wrapping_mul(self.bytes[0]) % (PAGE_BYTES / 2) == 0;
         let is_tidy = piece % Machine::LINE_BYTES as i64 == 0 && !self.axes.iter().any(crowds);
         let beside = if is_tidy { TIDY_PIECE_BYTES } else { PIECE_BYTES };
         if cuts[first].length < self.axes[first].size { 1.0 + beside / piece as f64 } else { 1.0 }

@@ -5,7 +5,7 @@ use super::memory::{LAST_CACHE_BYTES, Site};
 use super::rates::*;
 use crate::tile::Chain;
 use itertools::Itertools;
-use poolc_ir::{Machine, Op, Region, Role, Span, Window};
+use poolc_ir::{Affine, Machine, Op, Region, Role, Span, Var, Window};
 
 /// One op of the chain.
 struct Stage {
@@ -78,7 +78,12 @@ impl<'a> Model<'a> {
         let grains: Vec<_> = (0..size.len()).map(|axis| chain.grain(axis)).collect();
         let regions = [1, 2, i64::MAX].map(|count| {
             let length = |axis: usize| size[axis].min(grains[axis].saturating_mul(count));
-            chain.regions(&Region::whole((0..size.len()).map(length).collect()))
+            // A tile that moves needs all of a tensor that is also read at a fixed place.
+            let origin = (0..size.len()).map(|axis| match length(axis) < size[axis] {
+                true => Affine::from(Var(axis as u32)) * length(axis),
+                false => 0.into(),
+            });
+            chain.regions(&Region { origin: origin.collect(), size: (0..size.len()).map(length).collect() })
         });
         let mut units = grains.clone();
         let stage = |(n, op): (usize, &Op)| {

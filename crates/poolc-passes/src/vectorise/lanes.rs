@@ -37,7 +37,8 @@ impl Lanes {
             })
         };
         let axes = window.lanes.iter().flat_map(|lanes| lanes.axes.clone());
-        let axes: Vec<_> = axes.filter(|&axis| size[axis] > 1).filter(|axis| Some(*axis) == interleaved || is_fixed(axis)).collect();
+        let axes: Vec<_> =
+            axes.filter(|&axis| size[axis] > 1).filter(|axis| Some(*axis) == interleaved || is_fixed(axis)).collect();
         let cells = axes.iter().map(|&axis| size[axis] as usize).product::<usize>();
         let width = cells.next_power_of_two().clamp(*widths.start(), *widths.end());
         // The last vector overlaps what comes before. So does the upper half of the only one, unless it can be masked.

@@ -115,9 +115,8 @@ impl Block<'_> {
             let present: SmallVec<[bool; 64]> = present.pad_using(lanes.width, |_| false).collect();
             let shift = |lane: usize, axis| {
                 let first = run(cells[lane], axis).map_or(0, |run| run.first);
-                lane_folds[axis].map_or(first, |(fold, extent)| {
-                    fold.apply(&(walk.at[axis].clone() + first), extent).constant
-                })
+                lane_folds[axis]
+                    .map_or(first, |(fold, extent)| fold.apply(&(walk.at[axis].clone() + first), extent).constant)
             };
             let (own, filled) = (|lane: usize, axis| lanes.coordinate(cells[lane], axis), lanes.filled(cells));
             let row = |base| Cells { base, axes: &lanes.axes, present: &filled, shift: &own, targets: None };
@@ -283,7 +282,12 @@ impl Block<'_> {
     }
 
     /// A loop of at most `most` turns that reduces what `body` gives in each.
-    pub(super) fn roll(&mut self, turns: Range<Affine>, most: i64, body: &mut dyn FnMut(&mut Self, Affine) -> Results) -> Results {
+    pub(super) fn roll(
+        &mut self,
+        turns: Range<Affine>,
+        most: i64,
+        body: &mut dyn FnMut(&mut Self, Affine) -> Results,
+    ) -> Results {
         if most > LONGEST_CHAIN && !self.window.is_exact() {
             let chunk = LONGEST_CHAIN.pow((most - 1).ilog(LONGEST_CHAIN));
             let chunks = (turns.end.clone() - &turns.start).ceil_div(chunk);

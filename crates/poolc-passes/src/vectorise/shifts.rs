@@ -8,11 +8,11 @@
 //! Cells are numbered by *position* along the axis, from the first tap of the block. Lane axes outside it are laid
 //! end to end with their padding between them, so that one shift serves them all.
 
+use super::Block;
+use super::across::{by_row, by_vector};
 use super::lanes::Lanes;
 use super::reduce::Results;
 use super::taps::resolve;
-use super::Block;
-use super::across::{by_row, by_vector};
 use crate::edges::Stretch;
 use itertools::Itertools;
 use poolc_ir::pool::gcd;
