@@ -12,9 +12,10 @@
 use crate::edges::Stretch;
 use crate::schedule::Peel;
 use crate::scope::Scope;
+use crate::vectorise::Interleaving;
 use crate::{Error, Scheduler};
 use itertools::Itertools;
-use poolc_ir::{Edge, Expr, Formula, Func, Interval, Loop, Op, Region, Taps, Var, When, Window};
+use poolc_ir::{Edge, Expr, Formula, Func, Interval, Loop, Machine, Op, Region, Taps, Var, When, Window};
 
 /// Pieces multiply from axis to axis. Past this many copies of one op, borders keep their tests.
 const MOST_COPIES: usize = 256;
@@ -22,13 +23,14 @@ const MOST_COPIES: usize = 256;
 pub const AROUND_INTERIOR: usize = 3;
 
 pub fn run(func: &mut Func, scheduler: &mut Scheduler) -> Result<(), Error> {
-    let elider = Elider { peel: scheduler.peel() };
+    let elider = Elider { peel: scheduler.peel(), machine: scheduler.machine };
     elider.block(&mut Scope::default(), &mut func.body, &[], MOST_COPIES);
     Ok(())
 }
 
 struct Elider {
     peel: Peel,
+    machine: Machine,
 }
 
 impl Elider {
@@ -108,7 +110,10 @@ impl Elider {
             stretch.origin.for_each_var(&mut |used| moves |= used == var);
             if moves {
                 let has_lanes = window.lanes.as_ref().is_some_and(|lanes| lanes.axes.contains(&axis));
-                let most = if has_lanes && window.region.size[axis] > 1 { self.peel.lanes } else { rows };
+                // Interleaved lanes can follow uneven windows at run time.
+                let follows = stretch.taps.span.divisor > 1
+                    && Interleaving::wanted(window, &self.machine).is_some_and(|plan| plan.axis == axis);
+                let most = if has_lanes && window.region.size[axis] > 1 && !follows { self.peel.lanes } else { rows };
                 cuts.extend(cuts_for(&stretch, scope, var, most.min(copies)));
             }
         }

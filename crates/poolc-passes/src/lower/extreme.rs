@@ -11,7 +11,7 @@ use poolc_ir::pool::{Axis, Border, Pool};
 use poolc_ir::{Formula, Reducer};
 
 /// Where each cell lies in more windows than this, an extreme that skips NaN compares integers.
-const KEYED_WINDOWS: f64 = 4.0;
+const KEYED_WINDOWS: f64 = 16.0;
 
 /// The fields of `Reduce::Extreme`, and the pool that has them.
 #[derive(Clone, Copy)]

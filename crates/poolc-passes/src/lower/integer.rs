@@ -55,7 +55,7 @@ pub fn mean(
             let sum = f.param(0, accumulator);
             mean.with_shortcut(sum, mean.of_sum(sum).to(y.dtype))
         }
-        None => mean.by_division(f.param(0, I64), Some(f.param(1, I64))).to(y.dtype),
+        None => mean.of_limbs(f.param(0, I64), f.param(1, I64)).to(y.dtype),
     });
     chain.reduce(Reduction::of_windows(Reducer::Sum, &[x], pool, map), &[], vec![(y, finish)]);
     Ok(())
@@ -95,6 +95,11 @@ fn divide_as_floats<'f>(dividend: Scalar<'f>, divisor: Scalar<'f>) -> (Scalar<'f
     [quotient, dividend - quotient * divisor].map(|float| (float + base).cast(I64) ^ base.to_bits() as i64).into()
 }
 
+/// Rounds a quotient by its remainder.
+fn half_to_even<'f>(quotient: Scalar<'f>, rest: Scalar<'f>, divisor: Scalar<'f>) -> Scalar<'f> {
+    quotient - (rest + rest + (quotient & 1)).exceeds(divisor)
+}
+
 /// The last step of a mean. Its results may be wider than `dtype`, and are right once they wrap to it.
 struct Mean {
     dtype: DType,
@@ -110,8 +115,7 @@ impl Mean {
     fn of_sum<'f>(&self, sum: Scalar<'f>) -> Scalar<'f> {
         let bits = 8 * self.dtype.bytes() as i32;
         let is_exact_in = |float| self.count.most <= 2f64.powi(fraction_bits(float) as i32 - 2 - bits);
-        let power_of_two = self.count.constant().map(|count| count as u64).filter(|count| count.is_power_of_two());
-        match power_of_two {
+        match self.power_of_two() {
             Some(1) if !self.saturates => sum,
             _ if self.truncate => self.by_division(sum.to(I64), None),
             Some(divisor) if !self.saturates => Self::by_shift(sum, divisor.ilog2()),
@@ -130,6 +134,29 @@ impl Mean {
             }
             _ => self.by_division(sum, None),
         }
+    }
+
+    fn of_limbs<'f>(&self, high: Scalar<'f>, low: Scalar<'f>) -> Scalar<'f> {
+        if self.truncate || self.saturates || !self.fits_floats() {
+            return self.by_division(high, Some(low));
+        }
+        if let Some(by) = self.power_of_two().map(u64::ilog2).filter(|&by| by > 0) {
+            return (high << (LIMB_BITS - by)) + Self::by_shift(low, by);
+        }
+        // With 2^63 added to the mean, nothing is negative.
+        let divisor = self.divisor(high.builder, I64);
+        let (leading, rest) = divide_as_floats(high + (divisor << (LIMB_BITS - 1)), divisor);
+        let (trailing, rest) = divide_as_floats((rest << LIMB_BITS) + low, divisor);
+        half_to_even((leading << LIMB_BITS) + trailing, rest, divisor) ^ i64::MIN
+    }
+
+    fn power_of_two(&self) -> Option<u64> {
+        self.count.constant().map(|count| count as u64).filter(|count| count.is_power_of_two())
+    }
+
+    /// Whether a limb times the taps and the divisor together is below 2^52.
+    fn fits_floats(&self) -> bool {
+        self.taps.max(self.count.most) <= 2f64.powi(51 - LIMB_BITS as i32)
     }
 
     /// Most windows have the greatest count. A block of only those keeps just the shortcut, once its count is known.
@@ -209,9 +236,7 @@ impl Mean {
             (divisor, is_negative) = (divisor.like(-constant), is_negative ^ -1);
         }
 
-        // No dividend has more bits than a limb times the taps or the divisor.
-        let fits_floats = self.taps.max(self.count.most) <= 2f64.powi(51 - LIMB_BITS as i32);
-        let divide = |dividend: Scalar<'f>| match fits_floats {
+        let divide = |dividend: Scalar<'f>| match self.fits_floats() {
             true => divide_as_floats(dividend, divisor),
             false => (dividend / divisor, dividend - dividend / divisor * divisor),
         };
@@ -227,7 +252,7 @@ impl Mean {
             }
         }
         if !self.truncate {
-            quotient = quotient - (rest + rest + (quotient & 1)).exceeds(divisor);
+            quotient = half_to_even(quotient, rest, divisor);
         }
 
         let (mean, (least, greatest)) = (negate_where(is_negative, quotient), range(self.dtype));

@@ -8,6 +8,7 @@ mod blocks;
 mod choose;
 mod lanes;
 mod memory;
+mod misses;
 mod price;
 mod random;
 mod rates;

@@ -3,7 +3,7 @@
 use super::UNROLL;
 use super::axis::{Axis, Cut};
 use super::lanes::{Vector, offsets};
-use super::memory::{PAGE_BYTES, Rows, Site, overlap};
+use super::memory::{Site, overlap};
 use super::rates::*;
 use crate::clean::weave::{LONG_CHAIN, WOVEN_CHAINS};
 use crate::scope::Scope;
@@ -37,11 +37,11 @@ pub struct Lanes {
 }
 
 /// One row of a block, in vectors.
-struct Row {
+pub struct Row {
     /// How many of them cover the lane axes.
     count: f64,
-    loaded: f64,
-    stored: f64,
+    pub loaded: f64,
+    pub stored: f64,
     live: f64,
     /// The cycles to reduce it along the lanes, if it is shifted.
     shifting: f64,
@@ -68,12 +68,12 @@ struct Tally {
 
 pub struct Model<'a> {
     site: Site<'a>,
-    machine: &'a Machine,
+    pub machine: &'a Machine,
     pub window: &'a Window,
     pub axes: Vec<Axis>,
     pub width: i64,
     /// Of an element of the source, of the reducer's tuple and of the target.
-    bytes: [i64; 3],
+    pub bytes: [i64; 3],
     /// The taps of all terms, over those of the first.
     terms: f64,
     /// Cycles for each tap's map, each combination and each result's finishes.
@@ -85,7 +85,7 @@ pub struct Model<'a> {
     /// The bytes of arguments that it reads and writes.
     moved: f64,
     /// Cycles for a cache line of the source and of the target, which are 0 for scratch.
-    lines: [f64; 2],
+    pub lines: [f64; 2],
 }
 
 /// The cycles of the ops of a formula that stay in the inner loop.
@@ -240,15 +240,7 @@ impl<'a> Model<'a> {
         let (axis, inner) = (&self.axes[n], self.cells(n + 1..lanes.axes.end));
         let shape @ [lines, length, _] = [length * lanes.inner / inner / cuts[n].length, cuts[n].length, inner];
         if let Some(ways) = lanes.ways {
-            let (windows, each) = ((lines * length) as f64, fill(ways * inner));
-            let loaded = windows * each * ((axis.taps - 1) / ways + 1) as f64;
-            let [shuffles, combines] = self.vector(self.bytes[1]).halvings([lines * length, ways, inner]);
-            let ordering = if self.window.reducer.is_commutative() { 1.0 } else { ORDERING };
-            let shifting = shuffles * self.window.empty.len() as f64 * SHUFFLE
-                + (loaded - windows * each + combines * ordering) * self.combine
-                + if axis.span.divisor > 1 { windows * LAST_TAP } else { 0.0 };
-            let row = Row { loaded, shifting, parts: windows, live: each, ..plain };
-            return (lines * length <= 2 * self.width).then_some(row);
+            return self.interleaved_row(axis, [lines * length, ways, inner], plain);
         }
         if (axis.reach(length) + axis.span.scale) * lines * inner > MOST_SOURCE_VECTORS * self.width {
             return None;
@@ -257,6 +249,18 @@ impl<'a> Model<'a> {
         let shifting = shuffles * self.window.empty.len() as f64 * SHUFFLE + combines * self.combine;
         let loaded = fill(lines * axis.data(length) * inner);
         Some(Row { loaded, shifting, live: live.min(loaded), ..plain })
+    }
+
+    /// `None` if the row has more windows than would ever help.
+    fn interleaved_row(&self, axis: &Axis, shape @ [count, ways, inner]: [i64; 3], plain: Row) -> Option<Row> {
+        let (windows, each) = (count as f64, ((ways * inner - 1) / self.width + 1) as f64);
+        let loaded = windows * each * ((axis.taps - 1) / ways + 1) as f64;
+        let [shuffles, halvings] = self.vector(self.bytes[1]).halvings(shape);
+        let ordering = if self.window.reducer.is_commutative() { 1.0 } else { ORDERING };
+        let combines = loaded - windows * each + halvings * ordering;
+        let last_taps = if axis.span.divisor > 1 { windows * LAST_TAP } else { 0.0 };
+        let shifting = shuffles * self.window.empty.len() as f64 * SHUFFLE + combines * self.combine + last_taps;
+        (count <= 2 * self.width).then_some(Row { loaded, shifting, parts: windows, live: each, ..plain })
     }
 
     /// Builds a block up from one row, from the innermost axis out, as the vectoriser will.
@@ -300,51 +304,5 @@ impl<'a> Model<'a> {
         }
         block.live += if is_shifted { row.live * side_by_side } else { 0.0 };
         block
-    }
-
-    /// A loop over taps that takes only a piece of each row fetches some of what lies beside it, long before its turn.
-    /// It fetches more if it cuts lines, or if the rows crowd into so few sets that prefetches evict each other.
-    fn waste(&self, lanes: &Lanes, cuts: &[Cut]) -> f64 {
-        let Some(first) = lanes.axes.clone().next().filter(|_| lanes.shifted.is_none()) else { return 1.0 };
-        let piece = cuts[first].length * lanes.inner * self.bytes[0];
-        let crowds =
-            |axis: &Axis| axis.taps > 1 && axis.source_stride.wrapping_mul(self.bytes[0]) % (PAGE_BYTES / 2) == 0;
-        let is_tidy = piece % Machine::LINE_BYTES as i64 == 0 && !self.axes.iter().any(crowds);
-        let beside = if is_tidy { TIDY_PIECE_BYTES } else { PIECE_BYTES };
-        if cuts[first].length < self.axes[first].size { 1.0 + beside / piece as f64 } else { 1.0 }
-    }
-
-    /// How many pages of the source a block advances through at once.
-    fn streams(&self, cuts: &[Cut]) -> f64 {
-        let is_apart = |axis: &Axis| axis.source_stride.saturating_abs().saturating_mul(self.bytes[0]) >= PAGE_BYTES;
-        let apart = cuts.iter().zip(&self.axes).filter(|(_, axis)| is_apart(axis));
-        apart.map(|(cut, axis)| cut.length as f64 * axis.span.scale.min(axis.taps) as f64).product()
-    }
-
-    /// The cycles that a block waits for its arguments.
-    fn misses(&self, lanes: &Lanes, cuts: &[Cut], row: &Row) -> f64 {
-        let [mut reads, mut writes] = [row.loaded, row.stored].map(|vectors| Rows::new(vectors * self.width as f64));
-        let (mut fetched, mut needed) = (row.loaded, row.loaded);
-        for (n, (cut, axis)) in cuts.iter().zip(&self.axes).enumerate() {
-            let stride = axis.source_stride.saturating_abs().saturating_mul(self.bytes[0]);
-            if !lanes.axes.contains(&n) {
-                // The block before on this axis has read what the two share, and it may still be there.
-                let is_resident = reads.count * cut.inputs * stride as f64 <= self.machine.l1_bytes as f64 * KEPT_SHARE;
-                let fresh = cut.inputs.min(cut.outputs * axis.span.scale as f64 / axis.span.divisor as f64);
-                (fetched, needed) = (fetched * if is_resident { fresh } else { cut.inputs }, needed * fresh);
-                reads.repeat(cut.inputs, axis.source_stride, self.bytes[0]);
-                writes.repeat(cut.outputs, axis.target_stride, self.bytes[2]);
-            } else if n + 1 == lanes.axes.end || self.cells(n + 1..lanes.axes.end) == 1 {
-                reads.split(cut.length as f64, axis.source_stride, self.bytes[0]);
-                writes.split(cut.length as f64, axis.target_stride, self.bytes[2]);
-            } else if stride >= self.machine.vector_bytes as i64 {
-                (fetched, needed) = (fetched * cut.inputs, needed * cut.inputs);
-                reads.repeat(cut.inputs, axis.source_stride, self.bytes[0]);
-            }
-        }
-        let again = if self.lines[0] > 0.0 { (fetched - needed) * REFETCH } else { 0.0 };
-        // Rows that are read and rows that are written sweep through the sets, and so meet.
-        let lost = [reads.lost(writes.crowd() - 1.0), writes.lost(reads.crowd() - 1.0)];
-        again + (fetched * FETCH + lost[0]) * self.lines[0] + lost[1] * self.lines[1]
     }
 }

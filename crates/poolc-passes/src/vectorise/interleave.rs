@@ -79,18 +79,26 @@ struct Reach {
 }
 
 impl Interleaving {
+    /// What a block asks for, wherever it is. Its windows are left out.
+    pub fn wanted(window: &Window, machine: &Machine) -> Option<Self> {
+        let LaneAxes { axes, .. } = window.lanes.as_ref().filter(|lanes| lanes.is_shifted)?;
+        let axis = interleaved_axis(window, axes.clone())?;
+        let inner =
+            window.region.size[axis + 1..axes.end].iter().fold(1, |cells: i64, &size| cells.saturating_mul(size));
+        let ways = ways(&window.terms[0].taps[axis].span, inner, lane_count(window, machine) as i64)?;
+        Some(Self { axis, ways, inner, windows: vec![] })
+    }
+
     /// `None` also if the block's taps are tested or folded at run time.
     pub fn of(window: &Window, scope: &Scope, machine: &Machine) -> Option<Self> {
-        let LaneAxes { axes, .. } = window.lanes.as_ref().filter(|lanes| lanes.is_shifted)?;
-        let (axis, region) = (interleaved_axis(window, axes.clone())?, &window.region);
+        let (plan, region) = (Self::wanted(window, machine)?, &window.region);
+        let (axis, end) = (plan.axis, window.lanes.as_ref()?.axes.end);
         let stretch = |n: usize| Stretch {
             taps: &window.terms[0].taps[n],
             origin: region.origin[n].clone(),
             len: region.size[n],
         };
-        let (inner, Stretch { taps, .. }) = (region.size[axis + 1..axes.end].iter().product(), stretch(axis));
-        let ways = ways(&taps.span, inner, lane_count(window, machine) as i64)?;
-        let is_plain = (axis + 1..axes.end).all(|n| stretch(n).is_fixed(scope));
+        let (taps, is_plain) = (stretch(axis).taps, (axis + 1..end).all(|n| stretch(n).is_fixed(scope)));
         if !is_plain || stretch(axis).folded_taps(scope) != [0, 0] {
             return None;
         }
@@ -106,7 +114,7 @@ impl Interleaving {
             })),
             None => return None,
         };
-        Some(Self { axis, ways, inner, windows })
+        Some(Self { windows, ..plan })
     }
 }
 

@@ -19,14 +19,13 @@ use crate::scope::{Scope, rewrite};
 use crate::{Error, Scheduler};
 use checks::Checks;
 use formula::Cells;
-use interleave::Interleaving;
 use itertools::Itertools;
 use lanes::Lanes;
 use poolc_ir::{Expr, Formula, Func, Machine, Op, Type, Value, View, Window};
 use smallvec::SmallVec;
 
 pub use formula::with_counts;
-pub use interleave::{interleaved_axis, ways};
+pub use interleave::{Interleaving, interleaved_axis, ways};
 pub use shifts::{MOST_SOURCE_VECTORS, pieces, pitch, shifted_axis};
 pub use taps::{LOOP_LOADS, distinct_taps, overlaps};
 

@@ -1,0 +1,55 @@
+//! What the shape of a register block does to its wait for memory.
+
+use super::axis::{Axis, Cut};
+use super::memory::{PAGE_BYTES, Rows};
+use super::price::{Lanes, Model, Row};
+use super::rates::*;
+use poolc_ir::Machine;
+
+impl Model<'_> {
+    /// A loop over taps that takes only a piece of each row fetches some of what lies beside it, long before its turn.
+    /// It fetches more if it cuts lines, or if the rows crowd into so few sets that prefetches evict each other.
+    pub fn waste(&self, lanes: &Lanes, cuts: &[Cut]) -> f64 {
+        let Some(first) = lanes.axes.clone().next().filter(|_| lanes.shifted.is_none()) else { return 1.0 };
+        let piece = cuts[first].length * lanes.inner * self.bytes[0];
+        let crowds =
+            |axis: &Axis| axis.taps > 1 && axis.source_stride.wrapping_mul(self.bytes[0]) % (PAGE_BYTES / 2) == 0;
+        let is_tidy = piece % Machine::LINE_BYTES as i64 == 0 && !self.axes.iter().any(crowds);
+        let beside = if is_tidy { TIDY_PIECE_BYTES } else { PIECE_BYTES };
+        if cuts[first].length < self.axes[first].size { 1.0 + beside / piece as f64 } else { 1.0 }
+    }
+
+    /// How many pages of the source a block advances through at once.
+    pub fn streams(&self, cuts: &[Cut]) -> f64 {
+        let is_apart = |axis: &Axis| axis.source_stride.saturating_abs().saturating_mul(self.bytes[0]) >= PAGE_BYTES;
+        let apart = cuts.iter().zip(&self.axes).filter(|(_, axis)| is_apart(axis));
+        apart.map(|(cut, axis)| cut.length as f64 * axis.span.scale.min(axis.taps) as f64).product()
+    }
+
+    /// The cycles that a block waits for its arguments.
+    pub fn misses(&self, lanes: &Lanes, cuts: &[Cut], row: &Row) -> f64 {
+        let [mut reads, mut writes] = [row.loaded, row.stored].map(|vectors| Rows::new(vectors * self.width as f64));
+        let (mut fetched, mut needed) = (row.loaded, row.loaded);
+        for (n, (cut, axis)) in cuts.iter().zip(&self.axes).enumerate() {
+            let stride = axis.source_stride.saturating_abs().saturating_mul(self.bytes[0]);
+            if !lanes.axes.contains(&n) {
+                // The block before on this axis has read what the two share, and it may still be there.
+                let is_resident = reads.count * cut.inputs * stride as f64 <= self.machine.l1_bytes as f64 * KEPT_SHARE;
+                let fresh = cut.inputs.min(cut.outputs * axis.span.scale as f64 / axis.span.divisor as f64);
+                (fetched, needed) = (fetched * if is_resident { fresh } else { cut.inputs }, needed * fresh);
+                reads.repeat(cut.inputs, axis.source_stride, self.bytes[0]);
+                writes.repeat(cut.outputs, axis.target_stride, self.bytes[2]);
+            } else if n + 1 == lanes.axes.end || self.cells(n + 1..lanes.axes.end) == 1 {
+                reads.split(cut.length as f64, axis.source_stride, self.bytes[0]);
+                writes.split(cut.length as f64, axis.target_stride, self.bytes[2]);
+            } else if stride >= self.machine.vector_bytes as i64 {
+                (fetched, needed) = (fetched * cut.inputs, needed * cut.inputs);
+                reads.repeat(cut.inputs, axis.source_stride, self.bytes[0]);
+            }
+        }
+        let again = if self.lines[0] > 0.0 { (fetched - needed) * REFETCH } else { 0.0 };
+        // Rows that are read and rows that are written sweep through the sets, and so meet.
+        let lost = [reads.lost(writes.crowd() - 1.0), writes.lost(reads.crowd() - 1.0)];
+        again + (fetched * FETCH + lost[0]) * self.lines[0] + lost[1] * self.lines[1]
+    }
+}
