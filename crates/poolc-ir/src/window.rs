@@ -129,7 +129,7 @@ pub struct Window {
 pub struct LaneAxes {
     /// The axes whose cells, flattened, go into lanes.
     pub axes: Range<usize>,
-    /// Taps along the lanes come from shuffles of whole source vectors, and not from a load each.
+    /// Taps along the lanes are loaded as whole source vectors and meet by shuffles, instead of taking a load each.
     pub is_shifted: bool,
 }
 

@@ -3,6 +3,8 @@
 //! A pure op is not copied when it is met, only given a number and a home: the outermost block in which it is valid.
 //! It is written there when a store first needs it, depth first, which keeps few values live. Indices are split by the
 //! loops they depend on, so that an inner loop adds only its own term. A loop of one turn becomes its body.
+//!
+//! [`hoist`] and [`weave`] then mend that order where it wastes registers, and where it waits.
 
 pub mod fold;
 mod hoist;

@@ -11,7 +11,7 @@ use itertools::Itertools;
 use poolc_ir::window::Fold;
 use poolc_ir::{Affine, Carry, Edge, Expr, Interval, Loop, Op, Reducer, Term, Type};
 use rustc_hash::FxHashMap;
-use smallvec::{SmallVec, smallvec};
+use smallvec::SmallVec;
 use std::borrow::Cow;
 use std::ops::Range;
 
@@ -109,7 +109,8 @@ impl Block<'_> {
         let has_tap = |cell, axis: usize| run(cell, axis).is_some_and(|run| run.numbers.contains(&walk.numbers[axis]));
         // An index that the map makes up names a real cell; one that it loads may stand for no data.
         let has_data = walk.term.map.nodes.iter().any(|node| matches!(node.1, Expr::Position(_)));
-        let (at, lane_folds) = self.folded(walk);
+        let at = self.folded(walk);
+        let lane_folds: SmallVec<[_; 6]> = (0..at.len()).map(|axis| self.lane_fold(walk, axis)).collect();
         let tap = |cells: &Vec<usize>| {
             let present = cells.iter().map(|&cell| lanes.axes.iter().all(|&axis| has_tap(cell, axis)));
             let present: SmallVec<[bool; 64]> = present.pad_using(lanes.width, |_| false).collect();
@@ -130,19 +131,25 @@ impl Block<'_> {
         lanes.vectors.iter().map(tap).collect()
     }
 
-    /// The tap's coordinates once they are folded. On a lane axis they count from 0, and each lane has yet to fold.
-    fn folded<'w>(&self, walk: &'w Walk) -> (Cow<'w, [Affine]>, SmallVec<[Option<(Fold, i64)>; 6]>) {
-        let (mut at, mut lane_folds) = (Cow::from(&walk.at), smallvec![None; walk.at.len()]);
+    /// How each lane folds its own tap on an axis. It can if the tap's place is known, as it is on the border.
+    fn lane_fold(&self, walk: &Walk, axis: usize) -> Option<(Fold, i64)> {
+        let Edge::Fold(fold, extent) = walk.term.taps[axis].edge else { return None };
+        (self.lanes.axes.contains(&axis) && walk.at[axis].as_constant().is_some()).then_some((fold, extent))
+    }
+
+    /// The tap's coordinates once they are folded. Lanes that fold on their own count from 0.
+    fn folded<'w>(&self, walk: &'w Walk) -> Cow<'w, [Affine]> {
+        let mut at = Cow::from(&walk.at);
         for (axis, taps) in walk.term.taps.iter().enumerate() {
             let Edge::Fold(fold, extent) = taps.edge else { continue };
             let range = self.scope.interval(&at[axis]);
-            if !self.lanes.axes.contains(&axis) && (range.min < 0 || range.max >= extent.into()) {
+            if self.lane_fold(walk, axis).is_some() {
+                at.to_mut()[axis] = 0.into();
+            } else if !self.lanes.axes.contains(&axis) && (range.min < 0 || range.max >= extent.into()) {
                 at.to_mut()[axis] = fold.apply(&at[axis], extent);
-            } else if self.lanes.axes.contains(&axis) && at[axis].as_constant().is_some() {
-                (at.to_mut()[axis], lane_folds[axis]) = (0.into(), Some((fold, extent)));
             }
         }
-        (at, lane_folds)
+        at
     }
 
     /// An axis whose cells are lanes. Between two `breaks` the same lanes have taps, and the others are masked.
