@@ -13,7 +13,7 @@ use crate::{Error, Scheduler};
 use poolc_ir::{Affine, Buffer, BufferId, Edge, Func, Loop, Machine, Op, Region, Role, Span, Taps, View, When};
 
 pub fn run(func: &mut Func, scheduler: &mut Scheduler) -> Result<(), Error> {
-    let Some(chain) = Chain::of(func) else { return Ok(()) };
+    let Some(chain) = Chain::of(func).filter(Chain::can_shrink_scratch) else { return Ok(()) };
     let tile = scheduler.tile(func, &chain);
     let is_legal =
         |axis: usize| tile[axis] >= chain.size[axis] || (tile[axis] > 0 && tile[axis] % chain.grain(axis) == 0);
@@ -68,6 +68,37 @@ fn uses(op: &Op) -> Option<Uses<'_>> {
     }
 }
 
+/// Whether a buffer is only used as the tensor that its first op fills, so that it can be cut down and laid out anew.
+fn is_one_tensor(ops: &[Op], all: &[Uses], buffer: BufferId) -> bool {
+    let mut views = all.iter().flat_map(|(region, reads, writes)| {
+        let views = reads.iter().copied().chain(writes.iter().map(|&view| (view, None)));
+        views.filter(|(view, _)| view.buffer == buffer).map(move |(view, taps)| (*region, view, taps))
+    });
+    let Some((filled, first, taps)) = views.next() else { return true };
+    let stays_inside = |(region, view, taps): (&Region, &View, Option<&[Taps]>)| {
+        let fits = |axis: usize| {
+            let span = taps.map_or(Span::SAME, |taps| taps[axis].span);
+            let reach = span.first(&0.into()).constant..span.limit(&(region.size[axis] - 1).into()).constant;
+            let cells = match taps.map_or(&Edge::Inside, |taps| &taps[axis].edge) {
+                Edge::Inside => reach,
+                Edge::Clip(cells) => cells.start.max(reach.start)..cells.end.min(reach.end),
+                Edge::Fold(_, extent) => 0..*extent,
+            };
+            cells.is_empty() || (cells.start >= 0 && cells.end <= filled.size[axis])
+        };
+        let agrees = |axis: usize| view.strides[axis] == 0 || (view.strides[axis] == first.strides[axis] && fits(axis));
+        view.offset == first.offset && (0..filled.rank()).all(agrees)
+    };
+    let scatters_inside = |op: &Op| match op {
+        Op::Scatter(scatter) if scatter.target.buffer == buffer => {
+            let indexed = filled.size.iter().zip(&scatter.target.strides).filter(|axis| *axis.1 == 0);
+            scatter.extent <= indexed.fold(1, |cells: i64, axis| cells.saturating_mul(*axis.0))
+        }
+        _ => true,
+    };
+    taps.is_none() && views.all(stays_inside) && ops.iter().all(scatters_inside)
+}
+
 impl Chain {
     pub fn of(func: &Func) -> Option<Self> {
         let all: Vec<_> = func.body.iter().map(uses).collect::<Option<_>>()?;
@@ -78,6 +109,11 @@ impl Chain {
         let line = |buffer: &Buffer| if scatters { 0 } else { (Machine::LINE_BYTES / buffer.dtype.bytes()) as i64 };
         let padding = func.buffers.iter().map(line).collect();
         all.iter().all(is_plain).then(|| Self { ops: func.body.clone(), size, is_scratch, padding })
+    }
+
+    fn can_shrink_scratch(&self) -> bool {
+        let all: Vec<_> = self.ops.iter().filter_map(uses).collect();
+        (0..).zip(&self.is_scratch).all(|(n, is_scratch)| !is_scratch || is_one_tensor(&self.ops, &all, BufferId(n)))
     }
 
     fn is_scratch(&self, view: &View) -> bool {
