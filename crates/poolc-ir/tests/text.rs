@@ -206,6 +206,7 @@ fn bad_windows_and_pools_are_refused() {
         (&window("max [8] : f32", "0..1 step 0"), "positive"),
         (&window("max [8] : f32", "0..1 divisor 2 step 2"), "both a step and a divisor"),
         (&window("max [8] : f32", "0..9223372036854775807"), "limit of 2^59"),
+        (&window("max [8] : f32", "2..0 clip 0..8"), "end before they start"),
         (&window("max [8] : f32", "0..2 wrap 0"), "fold into some cells"),
         (&window("max [8] : f32", "0..1 wrap 0"), "some cells"),
         (&window("max [-1] : f32", "_"), "size of -1"),

@@ -116,6 +116,7 @@ impl Verifier<'_> {
     fn taps(&mut self, taps: &Taps, target: &Affine) -> Checked {
         let Span { scale, start, end, divisor, step } = taps.span;
         ensure!(scale > 0 && divisor > 0 && step > 0, "taps `{taps}` need a positive scale, divisor and step");
+        ensure!(start <= end, "taps `{taps}` end before they start");
         ensure!(step == 1 || divisor == 1, "taps `{taps}` have both a step and a divisor");
         let ends = match taps.edge {
             Edge::Inside => [0, 0],
