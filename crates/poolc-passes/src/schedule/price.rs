@@ -67,7 +67,7 @@ struct Tally {
 }
 
 pub struct Model<'a> {
-    site: Site<'a>,
+    pub site: Site<'a>,
     pub machine: &'a Machine,
     pub window: &'a Window,
     pub axes: Vec<Axis>,

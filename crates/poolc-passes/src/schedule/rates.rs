@@ -72,6 +72,11 @@ pub const STREAMS: f64 = 8.0;
 pub const STREAM: f64 = 0.18;
 /// What a streamed store saves.
 pub const STREAMED: f64 = 1.0;
+/// Streamed stores can be several times slower if a block spreads them over more rows than this, with fewer lines than
+/// this in each. Each of those lines then costs `SCATTERED_STREAM`.
+pub const STREAMED_ROWS: f64 = 2.0;
+pub const STREAMED_LINES: f64 = 4.0;
+pub const SCATTERED_STREAM: f64 = 3.0;
 /// For each row that a block uses beyond the ways of its set in L1.
 pub const CONFLICT: f64 = 1.5;
 
