@@ -4,10 +4,12 @@
 use crate::scope::Scope;
 use itertools::Itertools;
 use poolc_ir::{Access, Affine, Buffer, BufferId, Expr, Func, Machine, Op, Role, Unary, Var};
-use std::ops::Range;
+use std::ops::{Range, RangeInclusive};
 
 /// With fewer ops than this for each line that it reads, a loop keeps memory busy, and prefetches get in its way.
 const BUSY_OPS: i64 = 4;
+/// The hardware follows so many pages at once, which brings lines soon enough for a loop that is three times as busy.
+const SEVERAL_PAGES: RangeInclusive<usize> = 4..=16;
 /// Most of a loop's prefetches are for its own later turns, if it is this many times as long as their distance.
 const LONG_LOOP: i64 = 4;
 /// A loop over taps with fewer turns than this ends before its prefetches pay.
@@ -61,12 +63,17 @@ impl Prefetcher<'_> {
             self.loops.truncate(depth);
         }
         let rows = self.rows(ops);
-        let read: i64 =
-            rows.iter().filter(|row| self.func.buffer(row.buffer).role == Role::In).map(|row| row.lines).sum();
+        let read = rows.iter().filter(|row| self.func.buffer(row.buffer).role == Role::In).collect_vec();
+        let page = |row: &&Row| {
+            (row.buffer, row.base.constant / self.func.buffer(row.buffer).cells_in(Machine::PAGE_BYTES as i64))
+        };
+        let (lines, pages) = (read.iter().map(|row| row.lines).sum::<i64>(), read.iter().map(page).unique().count());
         let is_work = |op: &&Op| !matches!(op, Op::Let(_, Expr::Const(_) | Expr::Unary(Unary::Bitcast, _)));
-        let is_busy = ops.iter().filter(is_work).count() as i64 >= BUSY_OPS * read;
-        let prefetch = |row: Row| {
-            let (later, skips) = self.later(scope, &row, if self.ahead > 0 { self.ahead } else { self.taps_ahead });
+        let is_busy = ops.iter().filter(is_work).count() as i64
+            >= lines * if SEVERAL_PAGES.contains(&pages) { 3 * BUSY_OPS } else { BUSY_OPS };
+        let prefetch = |row: &Row| {
+            let ahead = if self.ahead > 0 { self.ahead } else { self.taps_ahead };
+            let (later, skips) = self.later(scope, row, &rows, ahead);
             let wanted = match self.ahead {
                 0 => is_tap_loop && skips && self.loops.last().is_some_and(|nest| nest.1 >= LONG_TAP_LOOP),
                 _ => is_busy || skips || row.is_masked,
@@ -74,7 +81,7 @@ impl Prefetcher<'_> {
             let len = later.end.wrapping_sub(later.start);
             wanted.then(|| cells(self.func, row.buffer, row.base.clone() + later.start, len))
         };
-        let prefetches: Vec<_> = rows.into_iter().filter_map(prefetch).collect();
+        let prefetches: Vec<_> = rows.iter().filter_map(prefetch).collect();
         ops.splice(..0, prefetches);
     }
 
@@ -104,8 +111,8 @@ impl Prefetcher<'_> {
     }
 
     /// From a row's base, the cells that it newly reaches once its loops have gone through `ahead` more bytes. Also
-    /// whether those loops skip most of what they pass.
-    fn later(&self, scope: &Scope, row: &Row, ahead: i64) -> (Range<i64>, bool) {
+    /// whether those loops skip most of what they pass, for all that the block's `rows` read.
+    fn later(&self, scope: &Scope, row: &Row, rows: &[Row], ahead: i64) -> (Range<i64>, bool) {
         let buffer = self.func.buffer(row.buffer);
         let (ahead, len) = (buffer.cells_in(ahead).max(1), row.lines * line(buffer));
         let middle = |var: Var| scope.range(var).min.midpoint(scope.range(var).max) as i64;
@@ -117,7 +124,11 @@ impl Prefetcher<'_> {
             if length > 0 && turns > 1 && touched < LONG_LOOP * ahead.max(len) {
                 // The block's other rows fill the gaps of a short step.
                 let fresh = if length <= ahead { length } else { touched.min(length) };
-                (distance, skips) = (step.wrapping_mul((ahead - 1) / fresh + 1), fresh < length / 2);
+                let is_within_step = |other: &&Row| {
+                    other.buffer == row.buffer && other.base.constant.abs_diff(row.base.constant) < length as u64
+                };
+                let covered = fresh.saturating_mul(rows.iter().filter(is_within_step).count() as i64);
+                (distance, skips) = (step.wrapping_mul((ahead - 1) / fresh + 1), covered < length / 2);
                 (touched, newest) = (fresh.saturating_mul(turns), newest.min(length));
             }
         }

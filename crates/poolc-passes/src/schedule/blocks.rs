@@ -57,9 +57,10 @@ impl Model<'_> {
         let nearest_row = (0..self.axes.len()).filter(|axis| !lanes.axes.contains(axis)).rfind(is_plain_row);
         let vectors: &[i64] =
             if lanes.shifted.is_some() { &[2, 4, 8, 12, 16, 24] } else { &[1, 2, 3, 4, 6, 8, 12, 16, 24] };
+        let is_streamed = self.tap_streams(self.cells(lanes.axes.clone())) > 1;
         let options = |(n, axis): (usize, &Axis)| match lanes.axes.contains(&n) {
             true if n == lanes.axes.start && lanes.ways.is_some() => axis.interleaved_cuts(self.width, lanes.inner),
-            true if n == lanes.axes.start => axis.lane_cuts(self.width, lanes.inner, vectors),
+            true if n == lanes.axes.start => axis.lane_cuts(self.width, lanes.inner, vectors, is_streamed),
             true => Cuts::from_slice(&[axis.lane_cut(axis.size)]),
             false => match lanes.across {
                 Some((across, rows)) if across == n => Cuts::from_slice(&[axis.row_cut(rows)]),

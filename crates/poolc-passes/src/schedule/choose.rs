@@ -148,7 +148,10 @@ fn factorings(site: Site, window: &Window, axis: usize) -> Vec<Vec<Factor>> {
     if window.region.size[axis] == 1 {
         let ways = lanes / gcd(lanes, inner);
         let interleavings = [ways, 4 * ways].map(Factor::Interleave).into_iter().filter(|_| ways > 1);
-        return interleavings.chain((inner > lanes).then_some(Factor::Runs(8))).map(|factor| vec![factor]).collect();
+        // Rows of several vectors are best read a few at a time, each from a stream of its own.
+        let in_streams =
+            [7, 12].into_iter().filter(|_| inner > lanes).map(|streams| Factor::Interleave((taps - 1) / streams + 1));
+        return interleavings.chain(in_streams).map(|factor| vec![factor]).collect();
     }
     // A stride takes the first factor, since runs that follow it need not overlap.
     let stride = span.scale / gcd(span.scale, span.step);

@@ -12,22 +12,27 @@ impl Model<'_> {
     pub fn waste(&self, lanes: &Lanes, cuts: &[Cut]) -> f64 {
         let Some(first) = lanes.axes.clone().next().filter(|_| lanes.shifted.is_none()) else { return 1.0 };
         let piece = cuts[first].length * lanes.inner * self.bytes[0];
-        let crowds =
-            |axis: &Axis| axis.taps > 1 && axis.source_stride.wrapping_mul(self.bytes[0]) % (PAGE_BYTES / 2) == 0;
-        let is_tidy = piece % Machine::LINE_BYTES as i64 == 0 && !self.axes.iter().any(crowds);
+        let line = Machine::LINE_BYTES as i64;
+        let mut pitches =
+            self.axes.iter().filter(|axis| axis.taps > 1).map(|axis| axis.source_stride.wrapping_mul(self.bytes[0]));
+        let is_tidy = piece % line == 0 && pitches.all(|pitch| pitch % line == 0 && pitch % (PAGE_BYTES / 2) != 0);
         let beside = if is_tidy { TIDY_PIECE_BYTES } else { PIECE_BYTES };
         if cuts[first].length < self.axes[first].size { 1.0 + beside / piece as f64 } else { 1.0 }
     }
 
     /// How many pages of the source a block advances through at once.
     pub fn streams(&self, cuts: &[Cut]) -> f64 {
-        let is_apart = |axis: &Axis| axis.source_stride.saturating_abs().saturating_mul(self.bytes[0]) >= PAGE_BYTES;
-        let apart = cuts.iter().zip(&self.axes).filter(|(_, axis)| is_apart(axis));
-        apart.map(|(cut, axis)| cut.length as f64 * axis.span.scale.min(axis.taps) as f64).product()
+        let is_apart = |cells: i64| cells.saturating_abs().saturating_mul(self.bytes[0]) >= PAGE_BYTES;
+        let on_axis = |(cut, axis): (&Cut, &Axis)| match axis.span.step {
+            step if step >= axis.size && is_apart(axis.source_stride.saturating_mul(step)) => axis.taps as f64,
+            _ if is_apart(axis.source_stride) => cut.length as f64 * axis.span.scale.min(axis.taps) as f64,
+            _ => 1.0,
+        };
+        cuts.iter().zip(&self.axes).map(on_axis).product()
     }
 
-    /// The cycles that a block waits for its arguments.
-    pub fn misses(&self, lanes: &Lanes, cuts: &[Cut], row: &Row) -> f64 {
+    /// The cycles that a block waits for its arguments, and how many separate rows it reads.
+    pub fn misses(&self, lanes: &Lanes, cuts: &[Cut], row: &Row) -> [f64; 2] {
         let [mut reads, mut writes] = [row.loaded, row.stored].map(|vectors| Rows::new(vectors * self.width as f64));
         let (mut fetched, mut needed) = (row.loaded, row.loaded);
         for (n, (cut, axis)) in cuts.iter().zip(&self.axes).enumerate() {
@@ -56,6 +61,6 @@ impl Model<'_> {
         let is_streamed = self.site.streams() && lines >= 1.0 && self.axes.iter().all(suits);
         let is_scattered = is_streamed && writes.count > STREAMED_ROWS && lines < STREAMED_LINES;
         let scattering = if is_scattered { writes.count * lines * SCATTERED_STREAM } else { 0.0 };
-        again + (fetched * FETCH + lost[0]) * self.lines[0] + (lost[1] + scattering) * self.lines[1]
+        [again + (fetched * FETCH + lost[0]) * self.lines[0] + (lost[1] + scattering) * self.lines[1], reads.count]
     }
 }

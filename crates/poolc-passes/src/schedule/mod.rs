@@ -22,6 +22,7 @@ use serde::{Deserialize, Serialize};
 
 const PEEL: Peel = Peel { rows: 8, lanes: 48 };
 const UNROLL: u16 = 160;
+const SHORTEST_STREAM: u16 = Machine::PAGE_BYTES as u16;
 
 /// Lists have an entry for each op that their pass can rewrite, in order. Axes are those of the lowered op.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -53,6 +54,9 @@ pub struct Schedule {
     pub peel: Option<Peel>,
     /// For `vectorise`: about how many loads a block makes before its taps stay in a loop.
     pub unroll: Option<u16>,
+    /// For `vectorise`: the fewest bytes in each of the streams that a loop over taps reads at once, or 0 for one stream.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub shortest_stream: Option<u16>,
     /// For `hint`: whether stores of whole lines go past the caches.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub stream: Option<bool>,
@@ -188,7 +192,7 @@ impl Scheduler {
 
     pub(crate) fn prefetch(&mut self, func: &Func) -> i64 {
         let ahead = self.given.prefetch.or(self.used.prefetch).unwrap_or_else(|| match Self::draw(&mut self.chance) {
-            Some(rng) => random::prefetch(rng),
+            Some(rng) => random::bytes(rng),
             None => choose::prefetch(site(&self.machine, func)),
         });
         (*self.used.prefetch.insert(ahead)).into()
@@ -196,7 +200,7 @@ impl Scheduler {
 
     pub(crate) fn prefetch_taps(&mut self, func: &Func) -> i64 {
         let ahead = self.given.prefetch_taps.unwrap_or_else(|| match Self::draw(&mut self.chance) {
-            Some(rng) => random::prefetch(rng),
+            Some(rng) => random::bytes(rng),
             None => choose::prefetch_taps(site(&self.machine, func)),
         });
         (*self.used.prefetch_taps.insert(ahead)).into()
@@ -220,5 +224,10 @@ impl Scheduler {
     pub(crate) fn unroll(&mut self) -> i64 {
         let unroll = self.given.unroll.unwrap_or_else(|| Self::draw(&mut self.chance).map_or(UNROLL, random::unroll));
         (*self.used.unroll.insert(unroll)).into()
+    }
+
+    pub(crate) fn shortest_stream(&mut self) -> i64 {
+        let drawn = || Self::draw(&mut self.chance).map_or(SHORTEST_STREAM, random::bytes);
+        (*self.used.shortest_stream.insert(self.given.shortest_stream.unwrap_or_else(drawn))).into()
     }
 }

@@ -1,15 +1,15 @@
 //! The cost model's core: the cycles that a window op takes with a given register block.
 
-use super::UNROLL;
 use super::axis::{Axis, Cut};
 use super::lanes::{Vector, offsets};
 use super::memory::{Site, overlap};
 use super::rates::*;
+use super::{SHORTEST_STREAM, UNROLL};
 use crate::clean::weave::{LONG_CHAIN, WOVEN_CHAINS};
 use crate::scope::Scope;
 use crate::vectorise::{
-    LOOP_LOADS, MOST_CELLS, MOST_SOURCE_VECTORS, abreast, interleaved_axis, lane_count, overlaps, ways, widest,
-    with_counts,
+    LOOP_LOADS, MOST_CELLS, MOST_SOURCE_VECTORS, abreast, interleaved_axis, lane_count, overlaps, streamed_axis,
+    streams, ways, widest, with_counts,
 };
 use poolc_ir::{Binary, Expr, Formula, Machine, Span, Term, Unary, View, Window};
 use smallvec::SmallVec;
@@ -64,6 +64,8 @@ struct Tally {
     written_loads: f64,
     /// How many times over it gathers, if such a loop parts the taps that would have shared a gather.
     regathers: f64,
+    /// In how many streams that loop reads.
+    streams: f64,
 }
 
 pub struct Model<'a> {
@@ -203,7 +205,7 @@ impl<'a> Model<'a> {
         let Some(row) = fits.then(|| self.row(lanes, cuts)).flatten() else { return f64::INFINITY };
         let block = self.tally(lanes, cuts, &row);
         let registers = self.machine.vector_registers as f64 - SPARE_REGISTERS;
-        let spilt = (1.0 - registers / (block.live * self.window.empty.len() as f64)).max(0.0);
+        let spilt = (1.0 - registers / (block.live * self.window.empty.len() as f64)).max(0.0) / block.streams;
         let reducing = (block.combines * self.combine + row.shifting * block.rows) * (1.0 + spilt * SPILL / ARITHMETIC);
         let [map, finish] = [self.map, self.finish].map(|work| stalled(work, row.stored * block.rows));
         let taps = (block.loads * (lanes.shuffle * block.regathers + map) + reducing) * self.terms;
@@ -211,15 +213,19 @@ impl<'a> Model<'a> {
         let loading = block.loads * block.regathers * lanes.load * self.terms;
         // Carries without a register go to memory and back at every turn.
         let respilt = if block.tap_loops > 0.0 { block.loads * spilt } else { 0.0 };
-        let (loading, storing) = (loading + respilt * LOAD, row.stored * block.rows * lanes.store + respilt * STORE);
-        let accesses = overlap(loading, storing) + self.misses(lanes, cuts, &row);
-        let compute = block.count * (overlap(taps + results, accesses) + BLOCK + block.tap_loops * TAP_LOOP);
+        let storing = row.stored * block.rows * lanes.store;
+        let [misses, rows] = self.misses(lanes, cuts, &row);
+        let accesses = overlap(loading + respilt * LOAD, storing + respilt * STORE) + misses;
+        let along_row = if row.count >= 2.0 { ROW_LOOP / row.count } else { 0.0 };
+        let looping = BLOCK + along_row + block.tap_loops * TAP_LOOP;
+        let compute = block.count * (overlap(taps + results, accesses) + looping);
 
         let copies: f64 = cuts.iter().map(|cut| cut.copies).product();
         let written_out = (block.written_loads / block.loads).min(1.0);
         let code = copies * ((taps + loading) * written_out + results + storing) / ARITHMETIC / LONG_CODE;
         let waste = if block.tap_loops > 0.0 { self.waste(lanes, cuts) } else { 1.0 };
-        overlap(compute, self.moved * self.site.rate(self.streams(cuts)) * waste) * (1.0 + code * code.sqrt())
+        let streams = if rows > MOST_ROWS { 1.0 } else { self.streams(cuts) * block.streams };
+        overlap(compute, self.moved * self.site.rate(streams) * waste) * (1.0 + code * code.sqrt())
     }
 
     /// `None` if the row is too long to be shifted.
@@ -263,13 +269,27 @@ impl<'a> Model<'a> {
         (count <= 2 * self.width).then_some(Row { loaded, shifting, parts: windows, live: each, ..plain })
     }
 
+    /// In how many streams a block that is one row of so many cells reads its taps.
+    pub fn tap_streams(&self, cells: i64) -> i64 {
+        let term = self.window.terms.first();
+        let streamed = term.and_then(|term| streamed_axis(self.window.reducer, term, cells, self.bytes[0]));
+        streamed.map_or(1, |(axis, bytes)| streams(self.axes[axis].taps, bytes, SHORTEST_STREAM.into()))
+    }
+
     /// Builds a block up from one row, from the innermost axis out, as the vectoriser will.
     fn tally(&self, lanes: &Lanes, cuts: &[Cut], row: &Row) -> Tally {
         let is_shifted = lanes.shifted.is_some();
         let budget = f64::from(UNROLL) * if is_shifted && lanes.ways.is_none() { row.loaded } else { row.parts };
         let (count, loads) = (row.count, row.loaded);
-        let mut block =
-            Tally { count, loads, rows: 1.0, regathers: 1.0, written_loads: f64::INFINITY, ..Tally::default() };
+        let mut block = Tally {
+            count,
+            loads,
+            rows: 1.0,
+            regathers: 1.0,
+            streams: 1.0,
+            written_loads: f64::INFINITY,
+            ..Tally::default()
+        };
         let mut side_by_side = 1.0;
         if lanes.ways.is_some() && loads * cuts.iter().map(|cut| cut.outputs).product::<f64>() > budget {
             (block.tap_loops, block.written_loads) = (row.parts, row.parts * LEAST_LOOP_LOADS);
@@ -285,7 +305,11 @@ impl<'a> Model<'a> {
                     let group = self.vector(self.bytes[0]).group() as f64;
                     block.regathers = (block.loads * rows_outside * group / LOOP_LOADS as f64).clamp(1.0, group);
                 }
-                block.written_loads = (block.loads * rows_outside * 2.0 * cut.outputs).max(LEAST_LOOP_LOADS);
+                if block.rows * rows_outside * cut.outputs == 1.0 {
+                    block.streams = self.tap_streams(cuts.iter().map(|cut| cut.length).product()) as f64;
+                }
+                let rows = rows_outside * cut.outputs * block.streams.max(2.0);
+                block.written_loads = (block.loads * rows).max(LEAST_LOOP_LOADS);
                 block.live = block.live.max(row.loaded * block.rows * rows_outside * cut.outputs.min(2.0));
             }
             if cut.is_moving && !lanes.axes.contains(&n) {

@@ -71,7 +71,8 @@ pub fn block(rng: &mut Rng, window: &Window) -> Block {
     Block { size, lanes: [start, end], shifted: rng.bool() }
 }
 
-pub fn prefetch(rng: &mut Rng) -> u16 {
+/// Up to a page, and now and then 0.
+pub fn bytes(rng: &mut Rng) -> u16 {
     up_to(rng, 4096) as u16 - 1
 }
 

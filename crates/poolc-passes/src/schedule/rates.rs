@@ -28,6 +28,8 @@ pub const SCATTER: f64 = 2.3;
 
 // Loops.
 pub const BLOCK: f64 = 0.3;
+/// To enter and leave the loop along a row of blocks.
+pub const ROW_LOOP: f64 = 3.0;
 /// For a cell that learns its taps at run time, as so many more taps.
 pub const MOVING_TAPS: f64 = 12.0;
 /// To learn whether an interleaved window has one more tap, and to take it.
@@ -70,6 +72,8 @@ pub const FETCH: f64 = 0.06;
 /// The prefetcher follows this many rows at once. Each further one costs `STREAM` for each block.
 pub const STREAMS: f64 = 8.0;
 pub const STREAM: f64 = 0.18;
+/// With more rows than this it follows none, and beyond the caches they are no better than one stream.
+pub const MOST_ROWS: f64 = 32.0;
 /// What a streamed store saves.
 pub const STREAMED: f64 = 1.0;
 /// Streamed stores can be several times slower if a block spreads them over more rows than this, with fewer lines than
@@ -90,4 +94,4 @@ pub const PAST_LAST: f64 = 30.0;
 /// For each separate piece of an argument in a tile, as so many bytes that are fetched in vain.
 pub const PIECE_BYTES: f64 = 190.0;
 /// The same for a piece of whole lines that a loop over taps can prefetch.
-pub const TIDY_PIECE_BYTES: f64 = 16.0;
+pub const TIDY_PIECE_BYTES: f64 = 40.0;

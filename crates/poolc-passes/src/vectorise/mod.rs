@@ -27,14 +27,14 @@ use smallvec::SmallVec;
 pub use formula::with_counts;
 pub use interleave::{Interleaving, interleaved_axis, ways};
 pub use shifts::{MOST_SOURCE_VECTORS, pieces, pitch, shifted_axis};
-pub use taps::{LOOP_LOADS, distinct_taps, overlaps};
+pub use taps::{LOOP_LOADS, distinct_taps, overlaps, streamed_axis, streams};
 
 /// No register block may hold more cells than this, nor a function more values, whatever the schedule says.
 pub const MOST_CELLS: i64 = 1 << 13;
 const MOST_VALUES: usize = 1 << 20;
 
 pub fn run(func: &mut Func, scheduler: &mut Scheduler) -> Result<(), Error> {
-    let (machine, unroll) = (scheduler.machine, scheduler.unroll());
+    let (machine, unroll, shortest_stream) = (scheduler.machine, scheduler.unroll(), scheduler.shortest_stream());
     let mut checks = Checks::new(&machine);
     rewrite(func, |func, scope, op| match op {
         Op::Window(window) if window.region.cells() == 0 => Ok(vec![]),
@@ -52,8 +52,16 @@ pub fn run(func: &mut Func, scheduler: &mut Scheduler) -> Result<(), Error> {
             };
             let code = Emitter { func, ops: vec![] };
             let combiners = &[false, true].map(|has_data| window.reducer.combine(&window.dtypes(), has_data));
-            let mut block =
-                Block { code, window: &window, scope: scope.clone(), lanes: &lanes, combiners, machine, unroll };
+            let mut block = Block {
+                code,
+                window: &window,
+                scope: scope.clone(),
+                lanes: &lanes,
+                combiners,
+                machine,
+                unroll,
+                shortest_stream,
+            };
             block.expand(interleaving.as_ref(), &mut checks);
             checks.record(&mut block.code);
             Ok(block.code.ops)
@@ -93,6 +101,7 @@ struct Block<'a> {
     combiners: &'a [Formula; 2],
     machine: Machine,
     unroll: i64,
+    shortest_stream: i64,
 }
 
 impl Block<'_> {

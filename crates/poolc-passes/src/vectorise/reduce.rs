@@ -4,7 +4,7 @@
 //! [`crate::scan`], in registers.
 
 use super::formula::Cells;
-use super::taps::{Run, resolve, unroll_factors};
+use super::taps::{Run, resolve, streamed_axis, streams, unroll_factors};
 use super::{Block, Tuple};
 use crate::edges::Stretch;
 use itertools::Itertools;
@@ -35,6 +35,8 @@ struct Walk<'a> {
     order: Vec<usize>,
     runs: Vec<Option<Vec<Run>>>,
     unroll: Vec<i64>,
+    /// See [`streamed_axis`].
+    streamed: Option<(usize, i64)>,
     /// The tap's coordinates, before any fold. On a lane axis, each lane is further on by its run's `first`.
     at: Vec<Affine>,
     /// The coordinates of the row that the tap is for, if the map names them. No two rows then share a tap.
@@ -62,7 +64,11 @@ impl Block<'_> {
         let spans = (0..region.rank()).map(|axis| (term.taps[axis].span, rows(axis))).collect_vec();
         let unroll = unroll_factors(&spans, lanes.vectors.len() as i64, self.unroll);
         let target = term.map.names_target().then(|| region.origin.clone());
-        let mut walk = Walk { term, order, runs, unroll, at, target, numbers: vec![0; region.rank()] };
+        let streamed = term.sources.first().filter(|_| lanes.rows.len() == 1).and_then(|source| {
+            let bytes = self.code.func.buffer(source.buffer).dtype.bytes() as i64;
+            streamed_axis(self.window.reducer, term, region.cells(), bytes)
+        });
+        let mut walk = Walk { term, order, runs, unroll, streamed, at, target, numbers: vec![0; region.rank()] };
         let results = self.reduce_from(&mut walk, 0);
         let place = |row: &Vec<i64>| walk.order.iter().fold(0, |place, &axis| place * rows(axis) + row[axis]) as usize;
         lanes
@@ -109,8 +115,8 @@ impl Block<'_> {
         let has_tap = |cell, axis: usize| run(cell, axis).is_some_and(|run| run.numbers.contains(&walk.numbers[axis]));
         // An index that the map makes up names a real cell; one that it loads may stand for no data.
         let has_data = walk.term.map.nodes.iter().any(|node| matches!(node.1, Expr::Position(_)));
-        let at = self.folded(walk);
-        let lane_folds: SmallVec<[_; 6]> = (0..at.len()).map(|axis| self.lane_fold(walk, axis)).collect();
+        let lane_folds: SmallVec<[_; 6]> = (0..walk.at.len()).map(|axis| self.lane_fold(walk, axis)).collect();
+        let at = self.folded(walk, &lane_folds);
         let tap = |cells: &Vec<usize>| {
             let present = cells.iter().map(|&cell| lanes.axes.iter().all(|&axis| has_tap(cell, axis)));
             let present: SmallVec<[bool; 64]> = present.pad_using(lanes.width, |_| false).collect();
@@ -138,12 +144,12 @@ impl Block<'_> {
     }
 
     /// The tap's coordinates once they are folded. Lanes that fold on their own count from 0.
-    fn folded<'w>(&self, walk: &'w Walk) -> Cow<'w, [Affine]> {
+    fn folded<'w>(&self, walk: &'w Walk, lane_folds: &[Option<(Fold, i64)>]) -> Cow<'w, [Affine]> {
         let mut at = Cow::from(&walk.at);
         for (axis, taps) in walk.term.taps.iter().enumerate() {
             let Edge::Fold(fold, extent) = taps.edge else { continue };
             let range = self.scope.interval(&at[axis]);
-            if self.lane_fold(walk, axis).is_some() {
+            if lane_folds[axis].is_some() {
                 at.to_mut()[axis] = 0.into();
             } else if !self.lanes.axes.contains(&axis) && (range.min < 0 || range.max >= extent.into()) {
                 at.to_mut()[axis] = fold.apply(&at[axis], extent);
@@ -273,16 +279,22 @@ impl Block<'_> {
             walk.at[axis] = base;
             return tap.clone();
         }
-        let (middle, turns) = (numbers.start + (len as u64).next_power_of_two() as i64 / 2, len / unroll);
+        let streamed = walk.streamed.filter(|streamed| streamed.0 == axis);
+        let streams = streamed.map_or(1, |(_, bytes)| streams(len, bytes, self.shortest_stream));
+        let run = (unroll / streams).max(1);
+        let (middle, turns) = (numbers.start + (len as u64).next_power_of_two() as i64 / 2, len / streams / run);
         let (earlier, middle) = if turns < 2 {
             (self.range(walk, depth, grid, numbers.start..middle, seen), middle)
         } else {
             let rolled = self.roll(0.into()..turns.into(), turns, &mut |block, turn| {
-                walk.at[axis] = base.clone() + &(turn * step.wrapping_mul(unroll));
-                block.range(walk, depth, grid, numbers.start..numbers.start + unroll, &mut FxHashMap::default())
+                walk.at[axis] = base.clone() + &(turn * step.wrapping_mul(run));
+                let firsts = (0..streams).map(|stream| numbers.start + stream * turns * run);
+                let runs =
+                    firsts.map(|first| block.range(walk, depth, grid, first..first + run, &mut FxHashMap::default()));
+                runs.collect_vec().into_iter().tree_reduce(|a, b| block.combine(&a, &b)).expect("a loop has a stream")
             });
             walk.at[axis] = base;
-            (rolled, numbers.start + turns * unroll)
+            (rolled, numbers.start + streams * turns * run)
         };
         let later = self.range(walk, depth, grid, middle..numbers.end, seen);
         self.combine(&earlier, &later)

@@ -2,7 +2,8 @@
 
 use crate::edges::Stretch;
 use crate::scope::Scope;
-use poolc_ir::{Affine, Edge, Span};
+use itertools::Itertools;
+use poolc_ir::{Affine, Edge, Machine, Reducer, Span, Term};
 use std::ops::Range;
 
 /// The taps of one cell: `base + first + step * n` for each `n` of `numbers`.
@@ -43,6 +44,25 @@ pub fn resolve(stretch: &Stretch, scope: &Scope) -> Option<(Affine, Vec<Run>)> {
 
 /// The loads in one turn of a tap loop: enough to hide its own cost, and the latency of its carries.
 pub const LOOP_LOADS: i64 = 16;
+
+/// Streams that are whole pages apart share a set of L1, and must leave one of its 8 ways to the carries.
+const MOST_STREAMS: i64 = 7;
+
+/// Into how many streams a loop parts `taps` that lie end to end, `bytes` each. Memory serves several streams faster
+/// than one, and carries without a register travel to memory only once for a tap of each.
+pub fn streams(taps: i64, bytes: i64, shortest: i64) -> i64 {
+    let most = (taps.saturating_mul(bytes).checked_div(shortest).unwrap_or(1)).min(taps / 2).clamp(1, MOST_STREAMS);
+    (1..=most).min_by_key(|streams| taps / streams + taps % streams).unwrap_or(1)
+}
+
+/// The axis on which a block of one row may read its taps in [`streams`], and the bytes of a tap. The block's `cells`
+/// of `bytes` each must leave no gap of a line between taps.
+pub fn streamed_axis(reducer: Reducer, term: &Term, cells: i64, bytes: i64) -> Option<(usize, i64)> {
+    let axis = term.taps.iter().positions(|taps| taps.span.most_taps() > 1).exactly_one().ok()?;
+    let pitch = term.sources.first()?.strides[axis].saturating_mul(term.taps[axis].span.step).saturating_abs();
+    let gap = pitch.saturating_sub(cells).saturating_mul(bytes);
+    (reducer.is_commutative() && (0..Machine::LINE_BYTES as i64).contains(&gap)).then_some((axis, cells * bytes))
+}
 
 /// How many taps to unroll on each axis so that a block makes about `budget` loads, inner axes first.
 ///
