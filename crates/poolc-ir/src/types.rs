@@ -184,6 +184,11 @@ impl Machine {
         self.vector_bytes == Type::MAX_BYTES
     }
 
+    /// Whether a load may leave out lanes of this size, if not for free. That came with 32-byte vectors.
+    pub fn masks_loads(&self, lane_bytes: usize) -> bool {
+        self.masks_accesses() || (self.vector_bytes > Type::GROUP_BYTES && lane_bytes >= 4)
+    }
+
     /// Whether prefetches and streamed buffers do anything. Only wide code has the instructions.
     pub fn takes_hints(&self) -> bool {
         self.vector_bytes > Type::GROUP_BYTES

@@ -36,6 +36,7 @@ opcodes! {
     STORENTPS = VEX_Vmovntps_m128_xmm, EVEX_Vmovntps_m128_xmm;
     LOADDQU8 = INVALID, EVEX_Vmovdqu8_xmm_k1z_xmmm128;
     STOREDQU8 = INVALID, EVEX_Vmovdqu8_xmmm128_k1z_xmm;
+    MASKLOADPS = VEX_Vmaskmovps_xmm_xmm_m128, INVALID;
     LOADD = VEX_Vmovd_xmm_rm32, EVEX_Vmovd_xmm_rm32;
     STORED = VEX_Vmovd_rm32_xmm, EVEX_Vmovd_rm32_xmm;
     LOADQ = VEX_Vmovq_xmm_rm64, EVEX_Vmovq_xmm_rm64;

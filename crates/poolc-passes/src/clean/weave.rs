@@ -6,8 +6,9 @@
 use poolc_ir::{Binary, Expr, Op, Value};
 use std::ops::RangeInclusive;
 
-/// The length of a strand that is worth weaving, if it divides. A longer one is many chains already.
+/// The length of a strand that is worth weaving, if it divides or multiplies often. A longer one is many chains already.
 pub const LONG_CHAIN: RangeInclusive<usize> = 30..=250;
+const MANY_PRODUCTS: usize = 12;
 /// So many chains keep the arithmetic busy.
 pub const WOVEN_CHAINS: usize = 4;
 
@@ -33,8 +34,10 @@ pub fn weave(ops: &mut Vec<Op>) {
 }
 
 fn is_long(strand: &[Op]) -> bool {
-    let divides = |op: &Op| matches!(op, Op::Let(_, Expr::Binary(Binary::Div, ..)));
-    matches!(strand.last(), Some(Op::Store(..))) && LONG_CHAIN.contains(&strand.len()) && strand.iter().any(divides)
+    let count = |wanted| strand.iter().filter(|op| matches!(op, Op::Let(_, Expr::Binary(op, ..)) if *op == wanted)).count();
+    matches!(strand.last(), Some(Op::Store(..)))
+        && LONG_CHAIN.contains(&strand.len())
+        && (count(Binary::Div) > 0 || count(Binary::Mul) >= MANY_PRODUCTS)
 }
 
 fn reads_store(strand: &[Op], earlier: &[Op]) -> bool {

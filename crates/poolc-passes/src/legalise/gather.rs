@@ -48,7 +48,7 @@ pub fn expand(code: &mut Emitter, machine: &Machine, ty: Type, gather: &Access, 
     let phase = near.phase(gather, sharers);
     let groups = offsets.chunks(group).map(|lanes| Chunks::cover(lanes, phase, near)).collect::<Option<Vec<_>>>();
     let Some(groups) = groups else {
-        return machine.masks_accesses().then(|| by_masks(code, machine, ty, gather.buffer, &base, &offsets))?;
+        return by_masks(code, machine, ty, gather.buffer, &base, &offsets);
     };
     let count = groups.iter().map(|chunks| chunks.starts.len()).max()?;
     // A group that needs fewer chunks repeats one, so that every load is whole.
@@ -59,9 +59,10 @@ pub fn expand(code: &mut Emitter, machine: &Machine, ty: Type, gather: &Access, 
     Some(shuffle::within_groups(code, vectors, &sources))
 }
 
-/// A masked load and its shuffle cost about as much as loading two cells one by one.
-pub fn most_masked_loads(lanes: usize) -> usize {
-    lanes / 2
+/// A masked load and its shuffle cost about as much as loading two cells one by one, or four if that shuffle is several.
+pub fn most_masked_loads(machine: &Machine, lanes: usize, lane_bytes: usize) -> usize {
+    let cells = if machine.masks_accesses() { 2 } else { 4 };
+    if machine.masks_loads(lane_bytes) { lanes / cells } else { 0 }
 }
 
 /// Masked loads of whole vectors touch only the wanted cells. `None` if a load would bring in too few of them.
@@ -84,7 +85,7 @@ fn by_masks(
         cells[(offset - *start) as usize] = Some(offset);
         *pick = Some((number, (offset - *start) as usize));
     }
-    (loads.len() <= most_masked_loads(ty.lanes)).then(|| {
+    (loads.len() <= most_masked_loads(machine, ty.lanes, ty.dtype.bytes())).then(|| {
         let vectors = loads.iter().map(|load| code.emit(ty, Expr::Load(access(buffer, base, &load.1)))).collect_vec();
         shuffle::anywhere(code, machine, &vectors, &picks)
     })

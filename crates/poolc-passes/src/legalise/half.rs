@@ -31,13 +31,13 @@ fn widen(code: &mut Emitter, half: Value) -> Value {
     code.unary(Convert, I32, bits)
 }
 
-/// `bits >> by`, rounded half to even.
-fn round_off(code: &mut Emitter, bits: Value, by: u8) -> Value {
-    let kept = code.unary(ShiftRight(by), I32, bits);
-    let odd = with(code, And, kept, 1);
-    let nudged = with(code, Add, bits, (1 << (by - 1)) - 1);
-    let nudged = code.binary(Add, nudged, odd);
-    code.unary(ShiftRight(by), I32, nudged)
+/// What rounds `bits >> by` half to even. It takes no shift, since those compete with shuffles.
+fn nudge(code: &mut Emitter, bits: Value, by: u8) -> Value {
+    let (ty, last_kept) = (code.func.type_of(bits), with(code, And, bits, 1 << by));
+    let zero = code.splat(ty, 0);
+    let is_even = code.emit(ty, Expr::Compare(Compare::Equal, last_kept, zero));
+    let nudged = with(code, Add, bits, 1 << (by - 1));
+    code.binary(Add, nudged, is_even)
 }
 
 pub fn from_bf16(code: &mut Emitter, half: Value) -> Value {
@@ -48,8 +48,9 @@ pub fn from_bf16(code: &mut Emitter, half: Value) -> Value {
 pub fn to_bf16(code: &mut Emitter, float: Value) -> Value {
     let bits = code.unary(Bitcast, I32, float);
     let is_nan = code.emit(code.func.type_of(bits), Expr::Compare(Compare::Unordered, float, float));
-    let rounded = round_off(code, bits, 16);
-    let half = code.binary(Or, rounded, is_nan);
+    let rounded = nudge(code, bits, 16);
+    let rounded = code.binary(Or, rounded, is_nan);
+    let half = code.unary(ShiftRight(16), I32, rounded);
     code.unary(Convert, U16, half)
 }
 
@@ -73,7 +74,8 @@ pub fn to_f16(code: &mut Emitter, float: Value) -> Value {
     let bits = code.unary(Bitcast, I32, float);
     let magnitude = with(code, And, bits, 0x7fff_ffff);
     let rebiased = with(code, Sub, magnitude, REBIAS);
-    let normal = round_off(code, rebiased, EXTRA_BITS);
+    let normal = nudge(code, rebiased, EXTRA_BITS);
+    let normal = code.unary(ShiftRight(EXTRA_BITS), I32, normal);
     let normal = with(code, Min, normal, F16_INFINITY);
     // Next to 0.5, an f32 steps as an f16 subnormal does, so the addition rounds.
     let absolute = code.unary(Bitcast, F32, magnitude);

@@ -5,6 +5,7 @@ use crate::Error;
 use crate::partial::same_cells;
 use poolc_ir::pool::{Axis, Border, Pool};
 use poolc_ir::{DType, Edge, Formula, Func, Op, Output, Reducer, Region, Span, Taps, Term, View, Window};
+use std::cmp::Reverse;
 
 const MAX_TENSOR_BYTES: i64 = 1 << 47;
 
@@ -126,6 +127,22 @@ impl Chain {
         self.reduce(reduction, &[], outputs.collect());
         let map = Formula::identity(tensors.iter().map(|tensor| tensor.dtype));
         Ok(Reduction::new(Reducer::Sum, &Vec::from_iter(&tensors), same_cells(shape), map))
+    }
+
+    /// Stores each cell of `source` in `target`, converted to its type.
+    pub fn copy(&mut self, source: &Tensor, target: &Tensor) {
+        self.reduce_into(Reduction::of_cells(source, Formula::param(0, source.dtype)), target);
+    }
+
+    /// The tensor, or a copy if it is transposed. A block is chosen for what it taps, and would read such an extra
+    /// one cell at a time.
+    pub fn untransposed(&mut self, tensor: &Tensor) -> Result<Tensor, Error> {
+        if tensor.view.strides.iter().is_sorted_by_key(|stride| Reverse(stride.unsigned_abs())) {
+            return Ok(tensor.clone());
+        }
+        let copy = self.temporary(tensor.dtype, tensor.shape.clone())?;
+        self.copy(tensor, &copy);
+        Ok(copy)
     }
 
     pub fn fill_with_zeros(&mut self, target: &Tensor) {

@@ -69,6 +69,8 @@ impl<'p> Total<'p> {
         if border::most_copies(self.pool) > MOST_F32_TERMS {
             self.work = DType::F64;
         }
+        let x = x.map(|x| chain.untransposed(x)).transpose()?;
+        let x = x.as_ref();
         let weighs_x = self.norm.is_some() || self.counts_nans();
         let padded = x.filter(|_| weighs_x).map(|x| border::pad(chain, self.pool, x)).transpose()?;
         let varies = count.constant().is_none();

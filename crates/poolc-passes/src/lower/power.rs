@@ -52,19 +52,18 @@ fn product(x: Scalar<'_>, p: f64) -> Scalar<'_> {
     }
 }
 
-/// `x^p` of a positive, finite `f32`, if `p` is a third or two, of either sign.
+/// `x^p` of a positive, finite `x`, if `p` is a third or two, of either sign.
 fn in_thirds(x: Scalar<'_>, p: f64) -> Option<Scalar<'_>> {
-    // Less a third of the bits of `x`, these are the bits of `x^(-1/3)` within 4%.
-    const GUESS: f64 = 0x54a2_32a3 as f64;
-    let is_near = |thirds: &i32| (3.0 * p - f64::from(*thirds)).abs() < 1e-12;
-    let thirds = [-2, -1, 1, 2].into_iter().find(is_near).filter(|_| x.dtype == DType::F32)?;
-    let is_subnormal = x.is_below(f64::from(f32::MIN_POSITIVE));
+    let is_near = |thirds: &i32| (3.0 * p - f64::from(*thirds)).abs() < 4.0 * f64::EPSILON;
+    let thirds = [-2, -1, 1, 2].into_iter().find(is_near)?;
+    let (is_subnormal, lift) = (is_subnormal(x), fraction_bits(x.dtype).div_ceil(3) as i32);
     let scale = |exponent: i32| x.like(1.0).unless(is_subnormal, f64::from(exponent).exp2());
-    let x = x * scale(24);
-    let guess = (x.cast(DType::I32).to(DType::F32) * (-1.0 / 3.0) + GUESS).to(DType::I32).cast(DType::F32);
-    // A step of third order, and then one of Newton's. Neither divides.
-    let cube = x * guess * (guess * guess);
-    let near = guess * ((cube * (2.0 / 9.0) - 7.0 / 9.0) * cube + 14.0 / 9.0);
+    let x = x * scale(3 * lift);
+    // Each step of third order triples the digits, and then one of Newton's doubles them. Neither divides.
+    let near = (0..x.dtype.bytes() / 4).fold(rough_inverse_cube_root(x), |guess, _| {
+        let cube = x * guess * (guess * guess);
+        guess * ((cube * (2.0 / 9.0) - 7.0 / 9.0) * cube + 14.0 / 9.0)
+    });
     let root = near + near * (1.0 / 3.0) * (x.like(1.0) - x * near * (near * near));
     let power = match thirds {
         -2 => root * root,
@@ -72,7 +71,23 @@ fn in_thirds(x: Scalar<'_>, p: f64) -> Option<Scalar<'_>> {
         1 => x * root * root,
         _ => x * root,
     };
-    Some(power * scale(-8 * thirds))
+    Some(power * scale(-lift * thirds))
+}
+
+/// Within 4%, the bits of `x^(-1/3)` are a constant less a third of the bits of a normal `x`.
+fn rough_inverse_cube_root(x: Scalar<'_>) -> Scalar<'_> {
+    if x.dtype == DType::F32 {
+        let bits = x.cast(DType::I32).to(DType::F32) * (-1.0 / 3.0) + f64::from(0x54a2_32a3);
+        return bits.to(DType::I32).cast(DType::F32);
+    }
+    // The upper half will do. It becomes the fraction of a float in which one unit is 1.
+    let base = 2f64.powi(52);
+    let upper = ((x.cast(DType::I64) >> 32) | base.to_bits() as i64).cast(DType::F64);
+    ((upper * (-1.0 / 3.0) + (base * 4.0 / 3.0 + f64::from(0x553e_f0ff))).cast(DType::I64) << 32).cast(DType::F64)
+}
+
+fn is_subnormal(x: Scalar<'_>) -> Scalar<'_> {
+    x.is_below((1.0 - bias(x.dtype)).exp2())
 }
 
 /// `2^(p * log2(x))` of a positive, finite `x`.
@@ -108,7 +123,7 @@ fn log2(x: Scalar<'_>, terms: i32) -> (Scalar<'_>, Scalar<'_>) {
     let (dtype, shift) = (x.dtype, fraction_bits(x.dtype));
     let bits_of = |number: f64| dtype.encode_float(number) as i64;
     let unit = f64::from(shift).exp2();
-    let is_subnormal = x.is_below((1.0 - bias(dtype)).exp2());
+    let is_subnormal = is_subnormal(x);
     let normal = x * x.like(1.0).unless(is_subnormal, unit);
 
     let bits = normal.cast(dtype.mask()) + (bits_of(1.0) - bits_of(FRAC_1_SQRT_2));

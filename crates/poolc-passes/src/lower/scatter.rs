@@ -8,7 +8,7 @@ use super::scalar::{arithmetic_type, single};
 use crate::Error;
 use poolc_ir::DType::{F64, I64};
 use poolc_ir::pool::{Axis, Pool};
-use poolc_ir::{Formula, Op, Region, Scatter, View};
+use poolc_ir::{Op, Region, Scatter, View};
 use std::cmp::Reverse;
 
 /// An offset that makes a scatter fault.
@@ -28,7 +28,7 @@ pub fn add(chain: &mut Chain, pool: &Pool, offsets: &Tensor, values: &Tensor, ta
     let (mut values, work) = (values.clone(), if most > MOST_F32_TERMS { F64 } else { arithmetic_type(values.dtype) });
     if values.dtype != work {
         let widened = chain.temporary(work, values.shape.clone())?;
-        copy(chain, &std::mem::replace(&mut values, widened.clone()), &widened);
+        chain.copy(&std::mem::replace(&mut values, widened.clone()), &widened);
     }
     scatter(chain, pool, offsets, &values, target, true)
 }
@@ -49,7 +49,7 @@ fn scatter(
     let Some(step) = common_step(pool, &target.view.strides).filter(|_| target.dtype == values.dtype) else {
         let dense = chain.temporary(values.dtype, target.shape.clone())?;
         scatter(chain, pool, offsets, values, &dense, accumulate)?;
-        copy(chain, &dense, target);
+        chain.copy(&dense, target);
         return Ok(());
     };
     let strides = pool.axes.iter().zip(&target.view.strides);
@@ -65,10 +65,6 @@ fn scatter(
         accumulate,
     })));
     Ok(())
-}
-
-fn copy(chain: &mut Chain, source: &Tensor, target: &Tensor) {
-    chain.reduce_into(Reduction::of_cells(source, Formula::param(0, source.dtype)), target);
 }
 
 /// The offsets of the caller's indices, which count with `weights`. One that names no cell of its own plane is invalid.

@@ -58,10 +58,11 @@ impl Model<'_> {
         let vectors: &[i64] =
             if lanes.shifted.is_some() { &[2, 4, 8, 12, 16, 24] } else { &[1, 2, 3, 4, 6, 8, 12, 16, 24] };
         let is_streamed = self.tap_streams(self.cells(lanes.axes.clone())) > 1;
+        let is_interleaved = |axis: usize| lanes.ways.is_some() && lanes.shifted == Some(axis);
         let options = |(n, axis): (usize, &Axis)| match lanes.axes.contains(&n) {
             true if n == lanes.axes.start && lanes.ways.is_some() => axis.interleaved_cuts(self.width, lanes.inner),
             true if n == lanes.axes.start => axis.lane_cuts(self.width, lanes.inner, vectors, is_streamed),
-            true => Cuts::from_slice(&[axis.lane_cut(axis.size)]),
+            true => Cuts::from_iter(Some(axis.lane_cut(axis.size)).filter(|cut| !cut.is_moving || is_interleaved(n))),
             false => match lanes.across {
                 Some((across, rows)) if across == n => Cuts::from_slice(&[axis.row_cut(rows)]),
                 _ => axis.row_cuts(Some(n) == nearest_row),

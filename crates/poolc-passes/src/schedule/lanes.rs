@@ -79,7 +79,7 @@ impl Vector<'_> {
         let wholes = reach.map_or(0, |(low, high)| high.saturating_sub(*low) / self.width) as f64 + 1.0;
         // Nothing in a gap may be read, so the cells come from masked loads, or else in their own short runs.
         if self.is_sparse {
-            return match self.machine.masks_accesses() && wholes <= most_masked_loads(self.width as usize) as f64 {
+            return match wholes <= most_masked_loads(self.machine, self.width as usize, self.bytes as usize) as f64 {
                 true => [wholes * (LOAD + SPLIT_LOAD), (wholes - 1.0).max(1.0) * self.mix() * SHUFFLE],
                 false => [LOAD, SHUFFLE].map(|each| each * self.width as f64),
             };

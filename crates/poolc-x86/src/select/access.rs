@@ -1,6 +1,6 @@
 //! Loads and stores of any shape, touching exactly the bytes of their runs.
 
-use super::{Selector, by_size};
+use super::{Bytes, Selector, by_size};
 use crate::Isa;
 use crate::mir::{Address, Inst, Reg, View};
 use crate::opcode::*;
@@ -114,6 +114,12 @@ impl<'a> Selector<'a> {
         if let Some(inst) = self.masked(runs, view, [LOADDQU8, LOADUPS], &[]) {
             return self.define(view, inst);
         }
+        if let Some(origin) = runs.origin(count).filter(|_| runs.run_bytes >= 4 && runs.all_pieces().len() > 1) {
+            let present = (0..view.bytes()).map(|byte| runs.starts.get(byte / runs.run_bytes).is_some_and(Option::is_some));
+            let mask = self.constant(view, &Bytes::from_iter(present.map(|present| if present { 0xff } else { 0 })));
+            let address = self.run_address(runs, origin);
+            return self.define(view, self.inst(MASKLOADPS, &[mask]).memory(address));
+        }
         if view > View::Xmm {
             let halves = [low, high].map(|half| self.load_runs(half));
             return self.join(halves);
@@ -138,7 +144,7 @@ impl<'a> Selector<'a> {
     }
 
     /// Fills `total` bytes with repeats of the `bytes` at `origin`.
-    fn load_solid(&mut self, runs: Runs<'a>, origin: i64, bytes: usize, total: usize) -> Reg {
+    pub(super) fn load_solid(&mut self, runs: Runs<'a>, origin: i64, bytes: usize, total: usize) -> Reg {
         let opcode = match (bytes, bytes == total) {
             (16.., true) => LOADUPS,
             (8, true) => LOADQ,

@@ -192,7 +192,10 @@ impl<'a> Selector<'a> {
             (Expr::Const(lanes), _) => self.lanes(ty, lanes),
             (Expr::Index(index), _) => self.splat_index(ty, index),
             (Expr::Load(access), _) => self.load(ty, access),
-            (&Expr::Unary(Unary::Convert, a), _) => self.convert(self.func.type_of(a), ty, self.reg(a)),
+            (&Expr::Unary(Unary::Convert, a), _) => self.convert(a, ty),
+            (&Expr::Unary(op @ Unary::ShiftLeft(by), a), _) => {
+                self.load_shifted(ty, a, by).unwrap_or_else(|| self.unary(op, ty, self.reg(a)))
+            }
             (&Expr::Unary(op, a), _) => self.unary(op, ty, self.reg(a)),
             (&Expr::Binary(op, a, b), _) => self.binary_of_values(op, ty, a, b),
             (&Expr::Compare(op, a, b), _) => self.compare(op, self.func.type_of(a).dtype, self.reg(a), self.reg(b)),

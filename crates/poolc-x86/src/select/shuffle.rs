@@ -22,13 +22,18 @@ pub struct Picks {
 impl Picks {
     /// Finds the widest units, up to 8 bytes, in which the same shuffle can be said.
     pub fn new(unit: usize, view: View, pick: impl Fn(usize) -> Option<usize>) -> Self {
-        let mut this = Self { unit, picks: (0..view.bytes() / unit).map(|n| pick(n).map(|from| from as u8)).collect() };
+        let mut this = Self::exactly(unit, view, pick);
         while this.unit < 8
             && let Some(wider) = this.widened()
         {
             this = wider;
         }
         this
+    }
+
+    /// In just these units, so that no unspecified one becomes part of another.
+    pub fn exactly(unit: usize, view: View, pick: impl Fn(usize) -> Option<usize>) -> Self {
+        Self { unit, picks: (0..view.bytes() / unit).map(|n| pick(n).map(|from| from as u8)).collect() }
     }
 
     fn widened(&self) -> Option<Self> {
@@ -224,7 +229,7 @@ impl Selector<'_> {
     }
 
     /// What comes from one source, and zeros elsewhere.
-    fn shuffle_bytes(&mut self, sources: [Reg; 2], source: usize, picks: &Picks) -> Reg {
+    pub(super) fn shuffle_bytes(&mut self, sources: [Reg; 2], source: usize, picks: &Picks) -> Reg {
         let view = sources[0].view();
         let control = picks.split(1).map(|pick| match pick {
             Some(from) if from >> view.bytes().ilog2() == source => (from % Type::GROUP_BYTES) as u8,
