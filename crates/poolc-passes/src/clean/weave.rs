@@ -34,7 +34,8 @@ pub fn weave(ops: &mut Vec<Op>) {
 }
 
 fn is_long(strand: &[Op]) -> bool {
-    let count = |wanted| strand.iter().filter(|op| matches!(op, Op::Let(_, Expr::Binary(op, ..)) if *op == wanted)).count();
+    let count =
+        |wanted| strand.iter().filter(|op| matches!(op, Op::Let(_, Expr::Binary(op, ..)) if *op == wanted)).count();
     matches!(strand.last(), Some(Op::Store(..)))
         && LONG_CHAIN.contains(&strand.len())
         && (count(Binary::Div) > 0 || count(Binary::Mul) >= MANY_PRODUCTS)

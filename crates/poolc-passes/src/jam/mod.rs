@@ -6,7 +6,7 @@
 //!
 //! The cells of a block share loads and partial results once it is vectorised.
 
-mod scatter;
+pub mod scatter;
 
 use crate::cover::{Step, cover};
 use crate::scope::{rewrite, rewrite_windows};

@@ -6,7 +6,7 @@ use crate::hint::prefetch;
 use poolc_ir::{Func, Machine, Op, Region, Role, Scatter, View};
 
 /// Cells for each turn of the innermost loop, whose own cost is about that of one cell.
-const UNROLL: i64 = 4;
+pub const UNROLL: i64 = 4;
 /// Enough cells to hide the call that prefetches for them, and few enough that its lines do not queue.
 const BATCH: i64 = 64;
 /// With more cells of the target than this for each value, the time goes to filling it, which streams well.
@@ -23,6 +23,10 @@ pub fn unroll(func: &mut Func, scatter: &Scatter, scheduler: &mut Scheduler) -> 
         return vec![];
     }
     let (ahead, mut streams) = (scheduler.prefetch(func), vec![]);
+    if let Some(axis) = axis_of_planes(scatter) {
+        return cells(func, scatter, &scatter.region, axis);
+    }
+    let inner = |region: &Region| region.size.iter().rposition(|&size| size > 1).unwrap_or(0);
     if ahead > 0 {
         let later = |view: &View| {
             let offset = view.offset.clone() + func.buffer(view.buffer).cells_in(ahead);
@@ -33,7 +37,7 @@ pub fn unroll(func: &mut Func, scatter: &Scatter, scheduler: &mut Scheduler) -> 
         streams.retain(|stream| func.buffer(stream.view.buffer).role != Role::Scratch);
     }
     if streams.is_empty() {
-        return cells(func, scatter, &scatter.region);
+        return cells(func, scatter, &scatter.region, inner(&scatter.region));
     }
     let (mut steps, mut left) = (vec![], BATCH);
     for &size in scatter.region.size.iter().rev() {
@@ -45,7 +49,7 @@ pub fn unroll(func: &mut Func, scatter: &Scatter, scheduler: &mut Scheduler) -> 
         let prefetch = |Stream { view, each }: &Stream| {
             prefetch::cells(func, view.buffer, view.address(&batch.origin), batch.cells() * each)
         };
-        [streams.iter().map(prefetch).collect(), cells(func, scatter, &batch)].concat()
+        [streams.iter().map(prefetch).collect(), cells(func, scatter, &batch, inner(&batch))].concat()
     })
 }
 
@@ -64,18 +68,27 @@ fn next_target(func: &Func, scatter: &Scatter, machine: &Machine) -> Option<Stre
     })
 }
 
-fn cells(func: &mut Func, scatter: &Scatter, region: &Region) -> Vec<Op> {
-    let inner = region.size.iter().rposition(|&size| size > 1).unwrap_or(0);
+/// The axis whose planes should take turns. Where windows slide, neighbours mostly add to one cell, and each would wait
+/// for the one before.
+pub fn axis_of_planes(scatter: &Scatter) -> Option<usize> {
+    let (size, strides) = (&scatter.region.size, &scatter.target.strides);
+    let axis = (0..size.len()).rfind(|&axis| size[axis] > 1 && strides[axis] != 0)?;
+    let values = size[axis + 1..].iter().fold(1, |values: i64, &size| values.saturating_mul(size));
+    (scatter.accumulate && values > (scatter.extent / 3).max(1)).then_some(axis)
+}
+
+/// The loops over `region`, unrolled on one axis.
+fn cells(func: &mut Func, scatter: &Scatter, region: &Region, axis: usize) -> Vec<Op> {
     let mut steps = vec![Step { length: 1, shortest: 1 }; region.rank()];
-    steps[inner].length = UNROLL;
+    steps[axis].length = UNROLL;
     cover(func, region, &steps, &mut |_, block| {
         let cell = |n: i64| {
             let mut at = block.origin.clone();
-            at[inner].constant += n;
+            at[axis].constant += n;
             let pin = |view: &View| View { buffer: view.buffer, offset: view.address(&at), strides: vec![] };
             let [indices, values, target] = [&scatter.indices, &scatter.values, &scatter.target].map(pin);
             Op::Scatter(Box::new(Scatter { region: Region::default(), indices, values, target, ..*scatter }))
         };
-        (0..block.size[inner]).map(cell).collect()
+        (0..block.size[axis]).map(cell).collect()
     })
 }

@@ -65,6 +65,7 @@ impl Model<'_> {
             true => Cuts::from_iter(Some(axis.lane_cut(axis.size)).filter(|cut| !cut.is_moving || is_interleaved(n))),
             false => match lanes.across {
                 Some((across, rows)) if across == n => Cuts::from_slice(&[axis.row_cut(rows)]),
+                Some((across, _)) if across < n => Cuts::from_slice(&[axis.row_cut(axis.size)]),
                 _ => axis.row_cuts(Some(n) == nearest_row),
             },
         };

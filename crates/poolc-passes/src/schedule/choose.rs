@@ -95,7 +95,7 @@ pub fn stages(site: Site, window: &Window) -> Vec<Vec<usize>> {
         options.extend(options.clone().into_iter().take(2).map(|stages| [vec![vec![]], stages].concat()));
     }
     if separate::is_transposed(window) {
-        options.extend(options.clone().into_iter().take(2).map(|stages| [stages, vec![vec![]]].concat()));
+        options.extend(options.clone().into_iter().map(|stages| [stages, vec![vec![]]].concat()));
     }
     if options.len() == 1 {
         return options.remove(0);
@@ -214,6 +214,8 @@ fn scan_cycles(site: Site, window: &Window, axis: usize) -> Option<(Vec<i64>, f6
     let (map, finishes) = (price::work(&window.terms[0].map), window.outputs.iter().map(|to| price::work(&to.finish)));
     // Each tap is mapped for the scan before the cut and for the one after it.
     let formulas = ((2.0 + shared) * map + finishes.sum::<f64>()) / window.empty.len() as f64;
-    let each = (SCAN + formulas).max(wait) + shared;
+    // Its rows run across a transposed target, so each lane is stored on its own.
+    let stores = if separate::is_transposed(window) { lanes as f64 * (STORE + SHUFFLE) } else { 0.0 };
+    let each = (SCAN + formulas).max(wait) + shared + stores;
     Some((block, overlap(vectors(site, window) * each, site.moved(window) * site.rate(1.0))))
 }

@@ -11,6 +11,7 @@ use crate::vectorise::{
     LOOP_LOADS, MOST_CELLS, MOST_SOURCE_VECTORS, abreast, interleaved_axis, lane_count, overlaps, streamed_axis,
     streams, ways, widest, with_counts,
 };
+use poolc_ir::pool::gcd;
 use poolc_ir::{Binary, Expr, Formula, Machine, Span, Term, Unary, View, Window};
 use smallvec::SmallVec;
 use std::ops::Range;
@@ -28,7 +29,7 @@ pub struct Lanes {
     pub shifted: Option<usize>,
     /// Into how many lanes each window of the shifted axis is dealt, if it is interleaved.
     pub ways: Option<i64>,
-    /// An axis whose rows lie side by side in the source, and how many of them share the loads of a transposition.
+    /// See [`Model::across`].
     pub across: Option<(usize, i64)>,
     /// Cycles to load a vector, to shuffle it into place, and to store one.
     load: f64,
@@ -161,6 +162,23 @@ impl<'a> Model<'a> {
         Some((axis, ways(&self.axes[axis].span, self.cells(axis + 1..axes.end), self.width)?))
     }
 
+    /// The axis, from `first` on, whose rows lie side by side in the source once those inside it are whole. Also how many
+    /// of its cells make up whole `group`s of such rows, which share the loads of a transposition.
+    fn across(&self, first: usize, group: i64) -> Option<(usize, i64)> {
+        let mut inner = 1;
+        for (n, axis) in self.axes.iter().enumerate().skip(first).rev().filter(|(_, axis)| axis.size > 1) {
+            if axis.source_stride != inner || axis.span != Span::SAME {
+                break;
+            }
+            if axis.size.saturating_mul(inner) >= group {
+                let whole = group / gcd(group, inner);
+                return Some((n, axis.size.min(if whole * inner <= 4 * group { whole } else { group / inner + 1 })));
+            }
+            inner *= axis.size;
+        }
+        None
+    }
+
     pub fn lanes(&self, range: Range<usize>, inner: i64, shifted: Option<usize>) -> Lanes {
         let count = if inner > 1 { inner + self.width } else { self.width };
         let mut sources: SmallVec<[Axis; 6]> = SmallVec::from_slice(&self.axes);
@@ -179,9 +197,8 @@ impl<'a> Model<'a> {
         let adjacent = sources.iter().filter(|axis| axis.source_stride == 1 && axis.span.step == 1);
         let adjacent = adjacent.map(|axis| axis.taps).max().unwrap_or(1);
         let group = self.vector(self.bytes[0]).group();
-        let is_across = |axis: &Axis| axis.source_stride == 1 && axis.span == Span::SAME && axis.size >= group;
-        let across = (range.end..sources.len()).find(|&n| is_across(&sources[n])).map(|n| (n, group));
-        let adjacent = adjacent.max(across.map_or(1, |across| across.1));
+        let across = self.across(range.end, group);
+        let adjacent = if across.is_some() { adjacent.max(group) } else { adjacent };
         let vector = Vector { is_sparse: self.site.is_sparse(self.window), ..self.vector(self.bytes[0]) };
         let load = vector.load(&source, source_strides.map(|axis| axis.1.source_stride), adjacent);
         let tensors = self.window.terms.first().map_or(0, |term| term.sources.len()) as f64;

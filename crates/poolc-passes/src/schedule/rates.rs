@@ -24,7 +24,7 @@ pub const SPILL: f64 = 0.46;
 /// A combination of two tuples whose order is only known from their indices, as a multiple of a plain one.
 pub const ORDERING: f64 = 2.5;
 /// For each cell of a scatter.
-pub const SCATTER: f64 = 2.3;
+pub const SCATTER: f64 = 2.7;
 
 // Loops.
 pub const BLOCK: f64 = 0.3;

@@ -3,6 +3,7 @@
 
 use super::memory::{LAST_CACHE_BYTES, Site};
 use super::rates::*;
+use crate::jam::scatter::{UNROLL, axis_of_planes};
 use crate::tile::Chain;
 use itertools::Itertools;
 use poolc_ir::{Affine, Machine, Op, Region, Role, Span, Var, Window};
@@ -89,6 +90,11 @@ impl<'a> Model<'a> {
         let stage = |(n, op): (usize, &Op)| {
             let sizes = |axis: usize| regions.each_ref().map(|all| all[n].size[axis] as f64);
             let sizes: Vec<_> = (0..size.len()).map(sizes).collect();
+            if let Op::Scatter(scatter) = op
+                && let Some(axis) = axis_of_planes(scatter)
+            {
+                units[axis] = (UNROLL * grains[axis]).min(size[axis]).max(units[axis]);
+            }
             let Op::Window(window) = op else { return Stage { cycles: SCATTER, scratch_bytes: 0.0, sizes } };
             let (block, cycles) = price(window);
             for (axis, unit) in units.iter_mut().enumerate() {

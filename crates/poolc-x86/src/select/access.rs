@@ -115,7 +115,8 @@ impl<'a> Selector<'a> {
             return self.define(view, inst);
         }
         if let Some(origin) = runs.origin(count).filter(|_| runs.run_bytes >= 4 && runs.all_pieces().len() > 1) {
-            let present = (0..view.bytes()).map(|byte| runs.starts.get(byte / runs.run_bytes).is_some_and(Option::is_some));
+            let present =
+                (0..view.bytes()).map(|byte| runs.starts.get(byte / runs.run_bytes).is_some_and(Option::is_some));
             let mask = self.constant(view, &Bytes::from_iter(present.map(|present| if present { 0xff } else { 0 })));
             let address = self.run_address(runs, origin);
             return self.define(view, self.inst(MASKLOADPS, &[mask]).memory(address));
