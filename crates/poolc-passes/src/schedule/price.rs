@@ -8,8 +8,8 @@ use super::{SHORTEST_STREAM, UNROLL};
 use crate::clean::weave::{LONG_CHAIN, WOVEN_CHAINS};
 use crate::scope::Scope;
 use crate::vectorise::{
-    LOOP_LOADS, MOST_CELLS, MOST_SOURCE_VECTORS, abreast, interleaved_axis, lane_count, overlaps, streamed_axis,
-    streams, ways, widest, with_counts,
+    LOOP_LOADS, MOST_CELLS, MOST_SOURCE_VECTORS, abreast, interleaved_axis, lane_count, overlaps, reorders,
+    streamed_axis, streams, ways, widest, with_counts,
 };
 use poolc_ir::pool::gcd;
 use poolc_ir::{Binary, Expr, Formula, Machine, Span, Term, Unary, View, Window};
@@ -268,10 +268,16 @@ impl<'a> Model<'a> {
         if (axis.reach(length) + axis.span.scale) * lines * inner > MOST_SOURCE_VECTORS * self.width {
             return None;
         }
+        let ordering = if reorders(&self.window.terms[0], n) { self.ordering() } else { 1.0 };
         let [shuffles, combines, live] = self.vector(self.bytes[1]).shifts(self.window.reducer, axis, shape);
-        let shifting = shuffles * self.window.empty.len() as f64 * SHUFFLE + combines * self.combine;
+        let shifting = shuffles * self.window.empty.len() as f64 * SHUFFLE + combines * ordering * self.combine;
         let loaded = fill(lines * axis.data(length) * inner);
         Some(Row { loaded, shifting, live: live.min(loaded), ..plain })
+    }
+
+    /// A combination of taps that are out of order, as a multiple of a plain one.
+    fn ordering(&self) -> f64 {
+        if self.window.reducer.is_commutative() { 1.0 } else { ORDERING }
     }
 
     /// `None` if the row has more windows than would ever help.
@@ -279,8 +285,7 @@ impl<'a> Model<'a> {
         let (windows, each) = (count as f64, ((ways * inner - 1) / self.width + 1) as f64);
         let loaded = windows * each * ((axis.taps - 1) / ways + 1) as f64;
         let [shuffles, halvings] = self.vector(self.bytes[1]).halvings(shape);
-        let ordering = if self.window.reducer.is_commutative() { 1.0 } else { ORDERING };
-        let combines = loaded - windows * each + halvings * ordering;
+        let combines = loaded - windows * each + halvings * self.ordering();
         let last_taps = if axis.span.divisor > 1 { windows * LAST_TAP } else { 0.0 };
         let shifting = shuffles * self.window.empty.len() as f64 * SHUFFLE + combines * self.combine + last_taps;
         (count <= 2 * self.width).then_some(Row { loaded, shifting, parts: windows, live: each, ..plain })

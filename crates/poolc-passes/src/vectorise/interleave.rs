@@ -8,14 +8,15 @@
 //! The windows need not be evenly spaced, nor their places known at compile time.
 
 use super::across::{by_row, by_vector};
-use super::reduce::{Reduced, Results};
+use super::reduce::Results;
+use super::reorder::may_reorder;
 use super::taps::resolve;
 use super::{Block, lane_count};
 use crate::edges::Stretch;
 use crate::scope::Scope;
 use itertools::Itertools;
 use poolc_ir::pool::gcd;
-use poolc_ir::{Affine, Binary, Compare, Edge, Expr, LaneAxes, Machine, Span, Taps, Term, Window};
+use poolc_ir::{Affine, Edge, LaneAxes, Machine, Span, Taps, Window};
 use std::ops::Range;
 
 /// Windows that overlap more than so many of their neighbours are better off sharing runs.
@@ -26,9 +27,7 @@ const FEWEST_TAPS: i64 = 8;
 /// The innermost lane axis with several taps, if the op can take them in another order.
 pub fn interleaved_axis(window: &Window, mut lane_axes: Range<usize>) -> Option<usize> {
     let [term] = &window.terms[..] else { return None };
-    let may_reorder = window.reducer.is_commutative()
-        || window.reducer.index_component().is_some_and(|component| rises_with_taps(term, component));
-    lane_axes.rfind(|&axis| term.taps[axis].span.most_taps() > 1).filter(|_| may_reorder)
+    lane_axes.rfind(|&axis| term.taps[axis].span.most_taps() > 1).filter(|_| may_reorder(window.reducer, term))
 }
 
 /// Into how many lanes each window is dealt, if its taps are `inner` lanes each and it suits interleaving.
@@ -38,26 +37,6 @@ pub fn ways(span: &Span, inner: i64, width: i64) -> Option<i64> {
     let ways = if span.divisor > 1 && taps > 0 { whole.min(1 << taps.ilog2()) } else { whole };
     let is_apart = (span.scale / span.divisor).saturating_mul(MOST_OVERLAP + 1) >= taps;
     (span.step == 1 && is_apart && taps >= FEWEST_TAPS && (2..=taps).contains(&ways)).then_some(ways)
-}
-
-/// Whether a component of the map is a position that is greater for each later tap of a window, or else negative.
-fn rises_with_taps(term: &Term, component: usize) -> bool {
-    let node = |value: poolc_ir::Value| &term.map.nodes[value.0 as usize].1;
-    let position = match node(term.map.results[component]) {
-        Expr::Binary(Binary::Or, position, mask) if matches!(node(*mask), Expr::Compare(..)) => node(*position),
-        position => position,
-    };
-    let Expr::Position(weights) = position else { return false };
-    let mut tapped = term.taps.iter().zip(weights).rev().filter(|(taps, _)| taps.span.most_taps() > 1);
-    let rise = tapped.try_fold(0, |inner: i64, (Taps { span, edge }, &weight)| {
-        let reach = match edge {
-            Edge::Inside => (span.most_taps() - 1) * span.step,
-            Edge::Clip(cells) => ((span.most_taps() - 1) * span.step).min(cells.end - cells.start - 1),
-            Edge::Fold(..) => return None,
-        };
-        (weight.saturating_mul(span.step) > inner).then(|| inner.saturating_add(reach.saturating_mul(weight)))
-    });
-    rise.is_some()
 }
 
 /// How a shifted block is interleaved.
@@ -201,22 +180,5 @@ impl Block<'_> {
         };
         let starts = (0..plan.ways * plan.inner).step_by(width as usize);
         by_row(&starts.map(|start| self.pick_some(&loaded, (start..start + width).map(index))).collect_vec())
-    }
-
-    fn combine_in_any_order(&mut self, a: &Results, b: &Results) -> Results {
-        let Some(index) = self.window.reducer.index_component() else { return self.combine(a, b) };
-        let in_order = |pair: (&Option<Reduced>, &Option<Reduced>)| {
-            let (Some(a), Some(b)) = pair else { return (pair.0.clone(), pair.1.clone()) };
-            let is_later = Expr::Compare(Compare::Greater, a.tuple[index], b.tuple[index]);
-            let swaps = self.code.emit(self.code.func.type_of(a.tuple[index]), is_later);
-            let chosen = [(b, a), (a, b)].map(|(swapped, kept)| {
-                let select = |(&x, &y)| self.code.emit(self.code.func.type_of(x), Expr::Select(swaps, x, y));
-                let tuple = swapped.tuple.iter().zip(&kept.tuple).map(select).collect();
-                Some(Reduced { tuple, has_data: a.has_data && b.has_data })
-            });
-            chosen.into()
-        };
-        let (earlier, later): (Results, Results) = a.iter().zip(b).map(in_order).unzip();
-        self.combine(&earlier, &later)
     }
 }

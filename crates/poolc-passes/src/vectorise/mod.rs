@@ -11,6 +11,7 @@ mod formula;
 mod interleave;
 mod lanes;
 mod reduce;
+mod reorder;
 mod shifts;
 mod taps;
 
@@ -26,7 +27,7 @@ use smallvec::SmallVec;
 
 pub use formula::with_counts;
 pub use interleave::{Interleaving, interleaved_axis, ways};
-pub use shifts::{MOST_SOURCE_VECTORS, pieces, pitch, shifted_axis};
+pub use shifts::{MOST_SOURCE_VECTORS, pieces, pitch, reorders, shifted_axis};
 pub use taps::{LOOP_LOADS, distinct_taps, overlaps, streamed_axis, streams};
 
 /// No register block may hold more cells than this, nor a function more values, whatever the schedule says.

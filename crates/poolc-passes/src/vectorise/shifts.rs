@@ -12,6 +12,7 @@ use super::Block;
 use super::across::{by_row, by_vector};
 use super::lanes::Lanes;
 use super::reduce::Results;
+use super::reorder::may_reorder;
 use super::taps::resolve;
 use crate::edges::Stretch;
 use itertools::Itertools;
@@ -25,10 +26,14 @@ pub const MOST_SOURCE_VECTORS: i64 = 96;
 
 /// The lane axis that can be reduced by shifts: the innermost with several taps, if it slides and may go last.
 pub fn shifted_axis(reducer: Reducer, term: &Term, lane_axes: impl Iterator<Item = usize>) -> Option<usize> {
-    let has_taps = |axis: &usize| term.taps[*axis].span.most_taps() > 1;
-    let axis = lane_axes.filter(has_taps).last()?;
-    let may_go_last = reducer.is_commutative() || !(0..axis).any(|outer| has_taps(&outer));
+    let axis = lane_axes.filter(|&axis| term.taps[axis].span.most_taps() > 1).last()?;
+    let may_go_last = !reorders(term, axis) || may_reorder(reducer, term);
     (may_go_last && term.taps[axis].span.divisor == 1).then_some(axis)
+}
+
+/// Whether taps meet out of order if this axis goes last.
+pub fn reorders(term: &Term, axis: usize) -> bool {
+    term.taps[..axis].iter().any(|taps| taps.span.most_taps() > 1)
 }
 
 /// The runs that make up a window, as their first tap and the logarithm of their length. The first is the longest.
@@ -73,6 +78,7 @@ struct Shifter<'a, 'b> {
     /// The cells of the lane axes inside the shifted one.
     inner: i64,
     width: i64,
+    reorders: bool,
 }
 
 impl Block<'_> {
@@ -106,7 +112,7 @@ impl Block<'_> {
         // A loop over taps would carry every vector at once, so each vector gets the whole budget.
         let loaded = self.reduce_other(&source, &source_lanes, self.unroll * source_lanes.vectors.len() as i64);
 
-        let mut shifter = Shifter { block: self, inner, width };
+        let mut shifter = Shifter { block: self, inner, width, reorders: reorders(term, axis) };
         let mut levels = vec![shifter.spread(&loaded, &source_lanes, low..high + 1, period, outer)];
         let (pieces, last) = (pieces(&span, source.reducer), period * (outer - 1) + span.scale * (size - 1));
         for log in 1..=pieces[0].1 {
@@ -164,7 +170,9 @@ impl Shifter<'_, '_> {
                 let vectors = self.resample(grid, phase, pitch, count + (first - phase) / pitch);
                 self.resample(&Grid { first: phase, pitch, vectors }, first, pitch, count)
             };
-            let sums = total.iter().zip(&part).map(|(earlier, later)| self.block.combine(earlier, later)).collect_vec();
+            let combine = if self.reorders { Block::combine_in_any_order } else { Block::combine };
+            let sums =
+                total.iter().zip(&part).map(|(earlier, later)| combine(self.block, earlier, later)).collect_vec();
             total = if sums.is_empty() { part } else { sums };
         }
         total
