@@ -134,13 +134,20 @@ impl Chain {
         self.reduce_into(Reduction::of_cells(source, Formula::param(0, source.dtype)), target);
     }
 
+    /// The tensor, or a copy if it has another type.
+    pub fn converted(&mut self, tensor: &Tensor, dtype: DType) -> Result<Tensor, Error> {
+        if tensor.dtype == dtype { Ok(tensor.clone()) } else { self.copied(tensor, dtype) }
+    }
+
     /// The tensor, or a copy if it is transposed. A block is chosen for what it taps, and would read such an extra
     /// one cell at a time.
     pub fn untransposed(&mut self, tensor: &Tensor) -> Result<Tensor, Error> {
-        if tensor.view.strides.iter().is_sorted_by_key(|stride| Reverse(stride.unsigned_abs())) {
-            return Ok(tensor.clone());
-        }
-        let copy = self.temporary(tensor.dtype, tensor.shape.clone())?;
+        let is_in_order = tensor.view.strides.iter().is_sorted_by_key(|stride| Reverse(stride.unsigned_abs()));
+        if is_in_order { Ok(tensor.clone()) } else { self.copied(tensor, tensor.dtype) }
+    }
+
+    fn copied(&mut self, tensor: &Tensor, dtype: DType) -> Result<Tensor, Error> {
+        let copy = self.temporary(dtype, tensor.shape.clone())?;
         self.copy(tensor, &copy);
         Ok(copy)
     }

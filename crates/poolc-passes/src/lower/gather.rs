@@ -29,7 +29,7 @@ const MOST_INDEX: i64 = 1 << 29;
 /// Whether the job has values to send to indices, and can do so from here.
 pub fn suits(job: &Job, direction: Direction) -> bool {
     let pool = &job.pool;
-    let (weights, most_windows) = match direction {
+    let (weights, allowed) = match direction {
         Direction::Backward if matches!(pool.reduce, Reduce::Extreme { .. }) => (&pool.plane_weights(), MOST_WINDOWS),
         Direction::BackwardFromIndices if can_check(pool, &job.weights) => (&job.weights, MOST_WINDOWS),
         Direction::Unpool if can_check(pool, &job.weights) => (&job.weights, 1),
@@ -40,7 +40,7 @@ pub fn suits(job: &Job, direction: Direction) -> bool {
     let is_short = |axis: &Axis| axis.span().divisor == 1 && (1..=LONGEST_KERNEL).contains(&axis.span().most_taps());
     !border::copies_from_afar(pool)
         && pool.axes.iter().all(is_short)
-        && pool.axes.iter().map(|axis| parts(axis.span()).len() as i64).product::<i64>() <= most_windows
+        && most_windows(pool) <= allowed
         && pool.axes.iter().zip(weights).map(reach).fold(0, i64::saturating_add) <= MOST_INDEX
 }
 
@@ -54,6 +54,8 @@ pub fn add(
     target: &Tensor,
 ) -> Result<(), Error> {
     let work = arithmetic_type(values.dtype);
+    // A value that several cells look at is widened only once.
+    let values = &chain.converted(values, if most_windows(pool) > 2 { work } else { values.dtype })?;
     // Adding -0 changes nothing, so it can be skipped. A scatter starts from 0, which turns a total of -0 into 0.
     let map = single(|f| f.number(work, -0.0).unless(is_named(indices, f, weights), values.param(f, 1).to(work)));
     let finish = single(|f| (f.param(0, work) + 0.0).to(target.dtype));
@@ -88,6 +90,11 @@ fn windows(reducer: Reducer, pool: &Pool, sources: &[&Tensor], map: Formula) -> 
         parts(axis.span()).into_iter().map(|part| clip(transposed(part), axis.outputs(), axis.extent)).collect()
     };
     Reduction::of_terms(reducer, sources, pool.axes.iter().map(of_axis).multi_cartesian_product(), map)
+}
+
+/// That can hold one cell.
+fn most_windows(pool: &Pool) -> i64 {
+    pool.axes.iter().map(|axis| parts(axis.span()).len() as i64).product()
 }
 
 /// A window in parts that are no longer than its stride, from the last. A cell is in each part of at most one window.

@@ -25,11 +25,7 @@ pub fn add(chain: &mut Chain, pool: &Pool, offsets: &Tensor, values: &Tensor, ta
         windows.min(if span.step > 1 { span.most_taps() } else { windows }).min(axis.outputs()) as f64
     };
     let most = pool.axes.iter().map(windows).product::<f64>() * border::most_copies(pool);
-    let (mut values, work) = (values.clone(), if most > MOST_F32_TERMS { F64 } else { arithmetic_type(values.dtype) });
-    if values.dtype != work {
-        let widened = chain.temporary(work, values.shape.clone())?;
-        chain.copy(&std::mem::replace(&mut values, widened.clone()), &widened);
-    }
+    let values = chain.converted(values, if most > MOST_F32_TERMS { F64 } else { arithmetic_type(values.dtype) })?;
     scatter(chain, pool, offsets, &values, target, true)
 }
 

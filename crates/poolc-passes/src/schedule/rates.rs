@@ -12,7 +12,7 @@ pub const SPLIT_LOAD: f64 = 0.41;
 pub const SPLIT_STORE: f64 = 1.3;
 pub const ARITHMETIC: f64 = 0.49;
 /// A conversion, and a division or a square root.
-pub const CONVERSION: f64 = 0.43;
+pub const CONVERSION: f64 = 0.7;
 pub const DIVISION: f64 = 3.0;
 /// A long formula that has too few others to take turns with, as a multiple of one that has enough.
 pub const UNWOVEN: f64 = 1.4;
