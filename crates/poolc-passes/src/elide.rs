@@ -112,7 +112,7 @@ impl Elider {
                 let has_lanes = window.lanes.as_ref().is_some_and(|lanes| lanes.axes.contains(&axis));
                 // Interleaved lanes can follow uneven windows at run time.
                 let follows = stretch.taps.span.divisor > 1
-                    && Interleaving::wanted(window, &self.machine).is_some_and(|plan| plan.axis == axis);
+                    && Interleaving::wanted(window, &self.machine).is_some_and(|wanted| wanted.0 == axis);
                 let most = if has_lanes && window.region.size[axis] > 1 && !follows { self.peel.lanes } else { rows };
                 cuts.extend(cuts_for(&stretch, scope, var, most.min(copies)));
             }

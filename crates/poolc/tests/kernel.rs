@@ -316,6 +316,16 @@ fn a_cell_that_gets_many_gradients_loses_none_of_them() {
 }
 
 #[test]
+fn the_gradient_of_a_long_edge_border_is_accurate() {
+    let kernel = Description::avg().shape([3000]).kernel(4001).stride(1).pad(2000).border("edge").compile().unwrap();
+    let (dy, mut dx) = (Array::from_elem(3000, 0.1f32), Array::<f32, _>::zeros(3000));
+    kernel.backward(Tensor::from_array(&dy), None, None, TensorMut::from_array(&mut dx)).unwrap();
+    // Window `n` holds the first cell `2001 - n` times.
+    let exact = f64::from(0.1f32) * (2001.0 * 2002.0 / 2.0) / 4001.0;
+    assert!((f64::from(dx[0]) / exact - 1.0).abs() < 1e-5, "{} is not {exact}", dx[0]);
+}
+
+#[test]
 fn an_output_too_large_to_allocate_is_an_error() {
     let kernel =
         Description::max().shape([1, 1, 1, 1]).layout("NCHW").output_size([1 << 22, 1 << 23]).compile().unwrap();

@@ -35,14 +35,17 @@ pub fn padded(pool: &Pool) -> Pool {
     padded
 }
 
+/// These taps, if the border folds them on an axis.
+pub fn folded(pool: &Pool, axis: &Axis, span: Span) -> Option<Taps> {
+    let Border::Fold(fold) = pool.border else { return None };
+    (axis.pads() != (0, 0)).then_some(Taps { span, edge: Edge::Fold(fold, axis.extent) })
+}
+
 /// From each cell of the padded tensor to the cell that it copies.
 fn taps(pool: &Pool) -> Vec<Taps> {
     let of_axis = |axis: &Axis| {
         let span = Span::slide(i64::from(axis.extent > 0), 1, 1, axis.pads().0);
-        match pool.border {
-            Border::Fold(fold) if axis.pads() != (0, 0) => Taps { span, edge: Edge::Fold(fold, axis.extent) },
-            _ => Taps::clipped(span, 0..axis.extent),
-        }
+        folded(pool, axis, span).unwrap_or_else(|| Taps::clipped(span, 0..axis.extent))
     };
     pool.axes.iter().map(of_axis).collect()
 }

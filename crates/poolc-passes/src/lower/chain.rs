@@ -1,10 +1,11 @@
 //! The chain of ops that replaces a pool op, and the tensors that pass along it.
 
+use super::border;
 use super::scalar::{Builder, Scalar, single};
 use crate::Error;
 use crate::partial::same_cells;
-use poolc_ir::pool::{Axis, Border, Pool};
-use poolc_ir::{DType, Edge, Formula, Func, Op, Output, Reducer, Region, Span, Taps, Term, View, Window};
+use poolc_ir::pool::{Axis, Pool};
+use poolc_ir::{DType, Formula, Func, Op, Output, Reducer, Region, Span, Taps, Term, View, Window};
 use std::cmp::Reverse;
 
 const MAX_TENSOR_BYTES: i64 = 1 << 47;
@@ -55,11 +56,8 @@ impl Reduction {
 
     /// Over the windows of `pool`, whose border must not need a copy.
     pub fn of_windows(reducer: Reducer, sources: &[&Tensor], pool: &Pool, map: Formula) -> Self {
-        let taps = |axis: &Axis| match pool.border {
-            Border::Fold(fold) if axis.pads() != (0, 0) => {
-                Taps { span: axis.span(), edge: Edge::Fold(fold, axis.extent) }
-            }
-            _ => clip(axis.span(), axis.extent, axis.outputs()),
+        let taps = |axis: &Axis| {
+            border::folded(pool, axis, axis.span()).unwrap_or_else(|| clip(axis.span(), axis.extent, axis.outputs()))
         };
         Self::new(reducer, sources, pool.axes.iter().map(taps).collect(), map)
     }

@@ -3,15 +3,13 @@
 use super::chain::{Chain, Reduction, Tensor};
 use super::count::{Count, meets_padding};
 use super::float::through_abs;
-use super::scalar::{Scalar, arithmetic_type, fraction_bits, single, tuple};
+use super::keys::Keys;
+use super::scalar::{Scalar, arithmetic_type, single, tuple};
 use super::{Route, border, gather, scatter};
 use crate::Error;
 use poolc_ir::DType::{self, *};
-use poolc_ir::pool::{Axis, Border, Pool};
+use poolc_ir::pool::{Border, Pool};
 use poolc_ir::{Formula, Reducer};
-
-/// Where each cell lies in more windows than this, an extreme that skips NaN compares integers.
-const KEYED_WINDOWS: f64 = 16.0;
 
 /// The fields of `Reduce::Extreme`, and the pool that has them.
 #[derive(Clone, Copy)]
@@ -37,22 +35,15 @@ impl Extreme<'_> {
         let tapped =
             &Pool { border: if fill.is_some() { Border::Ignore } else { self.pool.border }, ..self.pool.clone() };
         let x = border::pad(chain, tapped, x)?;
-        // Integer keys cost more to make than one step that skips NaN, but less than several.
-        let windows = |axis: &Axis| axis.span().most_taps() as f64 * axis.outputs() as f64 / axis.extent as f64;
-        let overlaps = || self.pool.axes.iter().map(windows).product::<f64>() > KEYED_WINDOWS;
-        let is_keyed = matches!(x.dtype, F16 | Bf16) || (self.skips_nan() && overlaps());
-        let lane = if is_keyed { x.dtype.mask() } else { x.dtype };
-        let reducer = match self.skips_nan() && !is_keyed {
+        let keys = Keys::of(self);
+        let lane = if keys.is_some() { x.dtype.mask() } else { x.dtype };
+        let reducer = match self.skips_nan() && keys.is_none() {
             true => self.either(Reducer::MaxNumber, Reducer::MinNumber),
             false => self.either(Reducer::Max, Reducer::Min),
         };
         let map = single(|f| {
             let value = self.magnitude(x.param(f, 0).cast(lane));
-            match is_keyed {
-                true if self.abs => value + self.key_offset(),
-                true => flip_negatives(value) + self.key_offset(),
-                false => value,
-            }
+            keys.map_or(value, |keys| keys.encode(value))
         });
         let finish = single(|f| {
             let mut value = f.param(0, lane);
@@ -60,7 +51,7 @@ impl Extreme<'_> {
                 let fill = f.call(&map, &[f.bits(x.dtype, fill)]);
                 value = value.unless(is_met, f.call(&reducer.combine(&[lane], false), &[value, fill]));
             }
-            let value = if is_keyed { flip_negatives(value - self.key_offset()) } else { value };
+            let value = keys.map_or(value, |keys| keys.decode(value));
             self.unless_empty(&border::windows(self.pool), value, x.dtype, self.empty).cast(y.dtype)
         });
         chain.reduce(Reduction::of_windows(reducer, &[&x], &border::windows(tapped), map), &[], vec![(y, finish)]);
@@ -152,27 +143,15 @@ impl Extreme<'_> {
         }
     }
 
-    /// In the order of [`flip_negatives`], NaNs lie beyond both infinities. Adding this wraps one end's round to the
-    /// other, so that they all win, or all lose when they are skipped.
-    fn key_offset(self) -> i64 {
-        let nans = (1 << fraction_bits(self.pool.dtype)) - 1;
-        if self.largest == self.skips_nan() { nans } else { -nans }
-    }
-
     fn magnitude(self, value: Scalar<'_>) -> Scalar<'_> {
         if self.abs { value.abs() } else { value }
     }
 
-    fn skips_nan(self) -> bool {
+    pub fn skips_nan(self) -> bool {
         self.pool.skip_nan && self.pool.dtype.is_float()
     }
 
     fn either<T>(self, of_maximum: T, of_minimum: T) -> T {
         if self.largest { of_maximum } else { of_minimum }
     }
-}
-
-/// Between the bits of a float and an integer that orders as the float does. It is its own inverse.
-fn flip_negatives(bits: Scalar<'_>) -> Scalar<'_> {
-    bits ^ (bits.sign() >> 1)
 }

@@ -65,7 +65,7 @@ impl<'p> Total<'p> {
             chain.fill_with_zeros(dx);
             return Ok(());
         }
-        // A cell whose border copies it very often gets a share from each copy, however small.
+        // A border that repeats can give one cell very many shares, each too small for an `f32` on its own.
         if border::most_copies(self.pool) > MOST_F32_TERMS {
             self.work = DType::F64;
         }

@@ -12,6 +12,7 @@ mod extreme;
 mod float;
 mod gather;
 mod integer;
+mod keys;
 mod power;
 mod scalar;
 mod scatter;

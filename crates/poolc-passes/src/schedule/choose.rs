@@ -51,13 +51,9 @@ pub fn gathers(machine: &Machine, gathered: &Func, scattered: &Func) -> bool {
         let site = Site { machine, buffers: &func.buffers };
         Chain::of(func).map_or(f64::INFINITY, |chain| tiles::best(site, &chain, &|window| unfactored(site, window)).1)
     };
-    // Only a gather can stream, and only if the rows of its target are whole lines.
-    let (site, Some(Op::Window(last))) = (Site { machine, buffers: &gathered.buffers }, gathered.body.last()) else {
-        return false;
-    };
-    let target = &last.outputs[0].view;
-    let line = gathered.buffer(target.buffer).cells_in(Machine::LINE_BYTES as i64);
-    let streams = site.streams() && target.strides.iter().rev().skip(1).all(|stride| stride % line == 0);
+    // Only a gather can stream.
+    let site = Site { machine, buffers: &gathered.buffers };
+    let streams = matches!(gathered.body.last(), Some(Op::Window(last)) if site.streams_target(last));
     let saved = if streams { site.written() * site.rate(1.0) * STREAMED } else { 0.0 };
     cycles(gathered) - saved < cycles(scattered)
 }

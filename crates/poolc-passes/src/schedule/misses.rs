@@ -56,10 +56,9 @@ impl Model<'_> {
         // Rows that are read and rows that are written sweep through the sets, and so meet.
         let lost = [reads.lost(writes.crowd() - 1.0), writes.lost(reads.crowd() - 1.0)];
         let lines = row.stored * (self.width * self.bytes[2]) as f64 / Machine::LINE_BYTES as f64;
-        let line = Machine::LINE_BYTES as i64 / self.bytes[2];
-        let suits = |axis: &Axis| axis.size == 1 || axis.target_stride == 1 || axis.target_stride % line == 0;
-        let is_streamed = self.site.streams() && lines >= 1.0 && self.axes.iter().all(suits);
-        let is_scattered = is_streamed && writes.count > STREAMED_ROWS && lines < STREAMED_LINES;
+        let is_scattered = writes.count > STREAMED_ROWS
+            && (1.0..STREAMED_LINES).contains(&lines)
+            && self.site.streams_target(self.window);
         let scattering = if is_scattered { writes.count * lines * SCATTERED_STREAM } else { 0.0 };
         [again + (fetched * FETCH + lost[0]) * self.lines[0] + (lost[1] + scattering) * self.lines[1], reads.count]
     }

@@ -9,7 +9,7 @@ use crate::clean::weave::{LONG_CHAIN, WOVEN_CHAINS};
 use crate::scope::Scope;
 use crate::vectorise::{
     LOOP_LOADS, MOST_CELLS, MOST_SOURCE_VECTORS, abreast, interleaved_axis, lane_count, overlaps, reorders,
-    streamed_axis, streams, ways, widest, with_counts,
+    streamed_axis, streams, widest, with_counts,
 };
 use poolc_ir::pool::gcd;
 use poolc_ir::{Binary, Expr, Formula, Machine, Span, Term, Unary, View, Window};
@@ -158,8 +158,7 @@ impl<'a> Model<'a> {
 
     /// The axis that a shifted block with these lane axes interleaves, and in how many ways.
     pub fn interleaved(&self, axes: Range<usize>) -> Option<(usize, i64)> {
-        let axis = interleaved_axis(self.window, axes.clone())?;
-        Some((axis, ways(&self.axes[axis].span, self.cells(axis + 1..axes.end), self.width)?))
+        interleaved_axis(self.window, axes, self.width)
     }
 
     /// The axis, from `first` on, whose rows lie side by side in the source once those inside it are whole. Also how many

@@ -24,14 +24,20 @@ const MOST_OVERLAP: i64 = 2;
 /// Shorter windows would spend their time on the halving.
 const FEWEST_TAPS: i64 = 8;
 
-/// The innermost lane axis with several taps, if the op can take them in another order.
-pub fn interleaved_axis(window: &Window, mut lane_axes: Range<usize>) -> Option<usize> {
+/// The innermost lane axis with several taps and its [`ways`], if the op can take those taps in another order.
+pub fn interleaved_axis(window: &Window, lane_axes: Range<usize>, width: i64) -> Option<(usize, i64)> {
     let [term] = &window.terms[..] else { return None };
-    lane_axes.rfind(|&axis| term.taps[axis].span.most_taps() > 1).filter(|_| may_reorder(window.reducer, term))
+    let axis = lane_axes.clone().rfind(|&axis| term.taps[axis].span.most_taps() > 1)?;
+    let ways = ways(&term.taps[axis].span, cells(window, axis + 1..lane_axes.end), width)?;
+    may_reorder(window.reducer, term).then_some((axis, ways))
+}
+
+fn cells(window: &Window, axes: Range<usize>) -> i64 {
+    window.region.size[axes].iter().fold(1, |cells, &size| cells.saturating_mul(size))
 }
 
 /// Into how many lanes each window is dealt, if its taps are `inner` lanes each and it suits interleaving.
-pub fn ways(span: &Span, inner: i64, width: i64) -> Option<i64> {
+fn ways(span: &Span, inner: i64, width: i64) -> Option<i64> {
     let (whole, taps) = (width / gcd(width, inner), span.fewest_taps());
     // Evenly spaced windows that fill no vector can be shifted.
     let ways = if span.divisor > 1 && taps > 0 { whole.min(1 << taps.ilog2()) } else { whole };
@@ -58,20 +64,16 @@ struct Reach {
 }
 
 impl Interleaving {
-    /// What a block asks for, wherever it is. Its windows are left out.
-    pub fn wanted(window: &Window, machine: &Machine) -> Option<Self> {
+    /// The axis that a block asks to have interleaved, wherever it is, and in how many ways.
+    pub fn wanted(window: &Window, machine: &Machine) -> Option<(usize, i64)> {
         let LaneAxes { axes, .. } = window.lanes.as_ref().filter(|lanes| lanes.is_shifted)?;
-        let axis = interleaved_axis(window, axes.clone())?;
-        let inner =
-            window.region.size[axis + 1..axes.end].iter().fold(1, |cells: i64, &size| cells.saturating_mul(size));
-        let ways = ways(&window.terms[0].taps[axis].span, inner, lane_count(window, machine) as i64)?;
-        Some(Self { axis, ways, inner, windows: vec![] })
+        interleaved_axis(window, axes.clone(), lane_count(window, machine) as i64)
     }
 
     /// `None` also if the block's taps are tested or folded at run time.
     pub fn of(window: &Window, scope: &Scope, machine: &Machine) -> Option<Self> {
-        let (plan, region) = (Self::wanted(window, machine)?, &window.region);
-        let (axis, end) = (plan.axis, window.lanes.as_ref()?.axes.end);
+        let ((axis, ways), region) = (Self::wanted(window, machine)?, &window.region);
+        let end = window.lanes.as_ref()?.axes.end;
         let stretch = |n: usize| Stretch {
             taps: &window.terms[0].taps[n],
             origin: region.origin[n].clone(),
@@ -93,7 +95,7 @@ impl Interleaving {
             })),
             None => return None,
         };
-        Some(Self { windows, ..plan })
+        Some(Self { axis, ways, inner: cells(window, axis + 1..end), windows })
     }
 }
 

@@ -26,7 +26,7 @@ use poolc_ir::{Expr, Formula, Func, Machine, Op, Type, Value, View, Window};
 use smallvec::SmallVec;
 
 pub use formula::with_counts;
-pub use interleave::{Interleaving, interleaved_axis, ways};
+pub use interleave::{Interleaving, interleaved_axis};
 pub use shifts::{MOST_SOURCE_VECTORS, pieces, pitch, reorders, shifted_axis};
 pub use taps::{LOOP_LOADS, distinct_taps, overlaps, streamed_axis, streams};
 
