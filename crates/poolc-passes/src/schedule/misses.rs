@@ -42,7 +42,8 @@ impl Model<'_> {
                 let is_resident = reads.count * cut.inputs * stride as f64 <= self.machine.l1_bytes as f64 * KEPT_SHARE;
                 let fresh = cut.inputs.min(cut.outputs * axis.span.scale as f64 / axis.span.divisor as f64);
                 (fetched, needed) = (fetched * if is_resident { fresh } else { cut.inputs }, needed * fresh);
-                reads.repeat(cut.inputs, axis.source_stride, self.bytes[0]);
+                let apart = if cut.length == 1 { axis.span.step } else { 1 };
+                reads.repeat(cut.inputs, axis.source_stride.saturating_mul(apart), self.bytes[0]);
                 writes.repeat(cut.outputs, axis.target_stride, self.bytes[2]);
             } else if n + 1 == lanes.axes.end || self.cells(n + 1..lanes.axes.end) == 1 {
                 reads.split(cut.length as f64, axis.source_stride, self.bytes[0]);

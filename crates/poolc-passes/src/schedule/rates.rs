@@ -23,8 +23,9 @@ pub const IRREGULAR: f64 = 2.5;
 pub const SPILL: f64 = 0.46;
 /// A combination of two tuples whose order is only known from their indices, as a multiple of a plain one.
 pub const ORDERING: f64 = 2.5;
-/// For each cell of a scatter.
+/// For each cell of a scatter, and of one whose neighbours go to lines of their own.
 pub const SCATTER: f64 = 2.7;
+pub const STEPPED_SCATTER: f64 = 3.3;
 
 // Loops.
 pub const BLOCK: f64 = 0.3;

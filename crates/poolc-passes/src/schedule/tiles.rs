@@ -90,12 +90,17 @@ impl<'a> Model<'a> {
         let stage = |(n, op): (usize, &Op)| {
             let sizes = |axis: usize| regions.each_ref().map(|all| all[n].size[axis] as f64);
             let sizes: Vec<_> = (0..size.len()).map(sizes).collect();
-            if let Op::Scatter(scatter) = op
-                && let Some(axis) = axis_of_planes(scatter)
-            {
-                units[axis] = (UNROLL * grains[axis]).min(size[axis]).max(units[axis]);
-            }
-            let Op::Window(window) = op else { return Stage { cycles: SCATTER, scratch_bytes: 0.0, sizes } };
+            let window = match op {
+                Op::Window(window) => window,
+                Op::Scatter(scatter) => {
+                    if let Some(axis) = axis_of_planes(scatter) {
+                        units[axis] = (UNROLL * grains[axis]).min(size[axis]).max(units[axis]);
+                    }
+                    let cycles = if scatter.step == 1 { SCATTER } else { STEPPED_SCATTER };
+                    return Stage { cycles, scratch_bytes: 0.0, sizes };
+                }
+                _ => unreachable!("a chain has only windows and scatters"),
+            };
             let (block, cycles) = price(window);
             for (axis, unit) in units.iter_mut().enumerate() {
                 // An op before a stride has more cells than the tile.
