@@ -23,8 +23,8 @@ pub fn run(func: &mut Func, scheduler: &mut Scheduler) -> Result<(), Error> {
 }
 
 /// A load waits for a streamed store with the same low address bits to reach memory. A block can meet that at every
-/// line, and take ten times as long, if it writes several rows that are whole pages apart, and reads more such rows
-/// that move in step with them.
+/// line, and take ten times as long, if it writes several rows that are whole pages apart. Two such rows are safe, unless
+/// it reads more of them that move in step.
 fn may_stall(func: &Func, id: BufferId, ops: &[Op]) -> bool {
     let crowd = |accesses: Vec<&Access>| {
         let page = |access: &Access| func.buffer(access.buffer).cells_in(Machine::PAGE_BYTES as i64);
@@ -40,7 +40,7 @@ fn may_stall(func: &Func, id: BufferId, ops: &[Op]) -> bool {
         }
     }
     loads.retain(|load| stores.first().is_some_and(|store| store.base.terms() == load.base.terms()));
-    (2..crowd(loads)).contains(&crowd(stores))
+    matches!((crowd(stores), crowd(loads)), (3.., _) | (2, 3..))
         || ops.iter().any(|op| !op.body().is_empty() && may_stall(func, id, op.body()))
 }
 

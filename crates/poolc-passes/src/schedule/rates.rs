@@ -38,7 +38,7 @@ pub const LAST_TAP: f64 = 6.0;
 /// To enter and leave a loop over taps.
 pub const TAP_LOOP: f64 = 40.0;
 /// For each vector of a scan: three steps that each load two and store one.
-pub const SCAN: f64 = 7.5;
+pub const SCAN: f64 = 10.0;
 /// A row of a scan waits this long for the stores of the one before, and longer if it ends in part of a vector.
 pub const SCAN_ROW: f64 = 20.0;
 pub const RAGGED_SCAN_ROW: f64 = 50.0;
