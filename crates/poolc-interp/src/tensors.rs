@@ -5,7 +5,7 @@ use crate::memory::{Lane, allocate};
 use crate::{Error, oracle};
 use poolc_ir::pool::PoolOp;
 use poolc_ir::window::Edge;
-use poolc_ir::{Affine, Binary, DType, Expr, Formula, Reducer, Region, Scatter, Taps, Value, Var, View, Window};
+use poolc_ir::{Affine, Binary, DType, Expr, Formula, Region, Scatter, Taps, Value, Var, View, Window};
 use std::ops::Range;
 
 /// A formula whose positions and counts have become expressions of a cell, in which `Var(n)` is coordinate `n`.
@@ -96,7 +96,7 @@ impl Interpreter<'_> {
                     map.apply(self, [&tap, cell], &mut stack, term.sources.len());
                     // Sums merge as the digits of a counter carry, which is pairwise. The rest merge in turn.
                     let merges =
-                        if window.reducer == Reducer::Sum { count.trailing_ones() } else { (count > 0).into() };
+                        if window.reducer.is_idempotent() { (count > 0).into() } else { count.trailing_ones() };
                     (0..merges).for_each(|_| combine.apply(self, [&[]; 2], &mut stack, 2 * width));
                     count += 1;
                     Ok(())

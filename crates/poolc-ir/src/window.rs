@@ -287,11 +287,12 @@ impl Formula {
     }
 }
 
-/// The reducer table: all that passes know about a reducer.
+/// The reducer table: all that passes know about a reducer. A reducer has only the laws that name it.
 impl Reducer {
     /// Reducing a tap twice, in place, changes nothing.
     pub fn is_idempotent(self) -> bool {
-        self != Self::Sum
+        matches!(self, Self::Max | Self::Min | Self::MaxNumber | Self::MinNumber | Self::Copy)
+            || self.index_component().is_some()
     }
 
     /// Taps may be reduced in any order.
@@ -360,8 +361,8 @@ impl Window {
         self.empty.iter().map(|component| component.0).collect()
     }
 
-    /// Whether the result is the same however the taps are grouped. Only float sums round.
+    /// Whether the result is the same however the taps are grouped. Only arithmetic on floats rounds.
     pub fn is_exact(&self) -> bool {
-        self.reducer != Reducer::Sum || !self.empty.iter().any(|component| component.0.is_float())
+        self.reducer.is_idempotent() || !self.empty.iter().any(|component| component.0.is_float())
     }
 }
