@@ -107,10 +107,12 @@ fn parts(span: Span) -> Vec<Span> {
 /// The caller's indices as `i32`. The op faults on one that is neither -1 nor in its window.
 pub fn checked(chain: &mut Chain, pool: &Pool, indices: &Tensor, weights: &[i64]) -> Result<Tensor, Error> {
     let narrow = chain.temporary(I32, indices.shape.clone())?;
-    chain.reduce_into(
-        Reduction::of_cells(indices, single(|f| f.param(0, I64).clamp(-2, 2 * MOST_INDEX).to(I32))),
-        &narrow,
-    );
+    // What would not fit becomes -2, which is no index. One unsigned comparison is cheaper than a clamp.
+    let narrowed = single(|f| {
+        let raised = f.param(0, I64) + (i64::MIN + 2);
+        (raised & raised.is_below(i64::MIN + 2 * MOST_INDEX)).to(I32) - 2
+    });
+    chain.reduce_into(Reduction::of_cells(indices, narrowed), &narrow);
     // As an op of its own, the check has twice the lanes. A halo may stick out of the tensor, and has no index there.
     let mut cells = Reduction::of_cells(&narrow, Formula::param(0, I32));
     cells.empty[0].1 = I32.encode_int(-1);
