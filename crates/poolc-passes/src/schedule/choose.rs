@@ -90,7 +90,9 @@ pub fn stages(site: Site, window: &Window) -> Vec<Vec<usize>> {
     if price::work(&window.terms[0].map) > LOAD + STORE || separate::is_strided(window) {
         options.extend(options.clone().into_iter().take(2).map(|stages| [vec![vec![]], stages].concat()));
     }
-    if separate::is_transposed(window) {
+    if separate::is_transposed(window)
+        || window.outputs.iter().any(|output| price::is_long(price::work(&output.finish)))
+    {
         options.extend(options.clone().into_iter().map(|stages| [stages, vec![vec![]]].concat()));
     }
     if options.len() == 1 {
@@ -207,7 +209,9 @@ fn scan_cycles(site: Site, window: &Window, axis: usize) -> Option<(Vec<i64>, f6
     let shared = (taps - block[axis]) as f64 / block[axis] as f64;
     let strip: i64 = block[axis + 1..].iter().product();
     let wait = if strip % lanes == 0 { SCAN_ROW } else { RAGGED_SCAN_ROW } * lanes as f64 / strip as f64;
-    let (map, finishes) = (price::work(&window.terms[0].map), window.outputs.iter().map(|to| price::work(&to.finish)));
+    let row = ((strip - 1) / lanes + 1) as f64;
+    let work = |formula| price::stalled(price::work(formula), row) * row * lanes as f64 / strip as f64;
+    let (map, finishes) = (work(&window.terms[0].map), window.outputs.iter().map(|to| work(&to.finish)));
     // Each tap is mapped for the scan before the cut and for the one after it.
     let formulas = ((2.0 + shared) * map + finishes.sum::<f64>()) / window.empty.len() as f64;
     // Its rows run across a transposed target, so each lane is stored on its own.

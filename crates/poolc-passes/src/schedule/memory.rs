@@ -129,10 +129,14 @@ impl Rows {
         self.count / self.places.min((PAGE_BYTES / self.grain.max(Machine::LINE_BYTES as i64)) as f64)
     }
 
-    /// The time that it loses to the prefetcher and to crowded sets of L1, in cache lines. `others` rows share a set.
+    /// The share of them that their sets of L1 cannot keep, if `others` rows share a set.
+    pub fn evicted(&self, others: f64) -> f64 {
+        (1.0 - WAYS / (self.crowd() + others)).max(0.0)
+    }
+
+    /// The time that it loses to the prefetcher and to crowded sets, in cache lines.
     pub fn lost(&self, others: f64) -> f64 {
-        let evicted = (1.0 - WAYS / (self.crowd() + others)).max(0.0);
-        (self.count - STREAMS).max(0.0) * STREAM + self.count * evicted * CONFLICT
+        (self.count - STREAMS).max(0.0) * STREAM + self.count * self.evicted(others) * CONFLICT
     }
 }
 

@@ -31,6 +31,19 @@ impl Model<'_> {
         cuts.iter().zip(&self.axes).map(on_axis).product()
     }
 
+    /// The lines that a block writes in vain. It leaves those of a transposed target unfinished, and the blocks that
+    /// finish them come only after a sweep of the inner axes.
+    fn rewritten(&self, cuts: &[Cut]) -> f64 {
+        let Some(n) = self.axes.iter().position(|axis| axis.target_stride == 1 && axis.size > 1) else { return 0.0 };
+        let (mut swept, mut rows) = (Rows::new(cuts[n].length as f64), 1.0);
+        for (cut, axis) in cuts.iter().zip(&self.axes).skip(n + 1) {
+            swept.repeat(axis.size as f64, axis.target_stride, self.bytes[2]);
+            rows *= cut.length as f64;
+        }
+        let filled = (cuts[n].length * self.bytes[2]) as f64 / Machine::LINE_BYTES as f64;
+        if cuts[n].length < self.axes[n].size { rows * (1.0 - filled).max(0.0) * swept.evicted(0.0) } else { 0.0 }
+    }
+
     /// The cycles that a block waits for its arguments, and how many separate rows it reads.
     pub fn misses(&self, lanes: &Lanes, cuts: &[Cut], row: &Row) -> [f64; 2] {
         let [mut reads, mut writes] = [row.loaded, row.stored].map(|vectors| Rows::new(vectors * self.width as f64));
@@ -61,6 +74,11 @@ impl Model<'_> {
             && (1.0..STREAMED_LINES).contains(&lines)
             && self.site.streams_target(self.window);
         let scattering = if is_scattered { writes.count * lines * SCATTERED_STREAM } else { 0.0 };
-        [again + (fetched * FETCH + lost[0]) * self.lines[0] + (lost[1] + scattering) * self.lines[1], reads.count]
+        [
+            again
+                + (fetched * FETCH + lost[0]) * self.lines[0]
+                + (lost[1] + scattering + self.rewritten(cuts) * CONFLICT) * self.lines[1],
+            reads.count,
+        ]
     }
 }

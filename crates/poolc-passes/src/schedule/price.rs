@@ -107,10 +107,14 @@ pub fn work(formula: &Formula) -> f64 {
     formula.nodes.iter().zip(varies).filter(|node| node.1).map(|(node, _)| cycles(&node.1)).sum()
 }
 
-/// The cycles of a formula in a block with so many vectors of results. A long one waits for itself unless it is woven.
-fn stalled(work: f64, vectors: f64) -> f64 {
-    let is_long = work > DIVISION + *LONG_CHAIN.start() as f64 * ARITHMETIC;
-    if is_long && vectors < WOVEN_CHAINS as f64 { work * UNWOVEN } else { work }
+/// Whether a formula of so many cycles waits for itself, unless it is woven with others.
+pub fn is_long(work: f64) -> bool {
+    work > DIVISION + *LONG_CHAIN.start() as f64 * ARITHMETIC
+}
+
+/// The cycles of a formula in a block with so many vectors of results.
+pub fn stalled(work: f64, vectors: f64) -> f64 {
+    if is_long(work) && vectors < WOVEN_CHAINS as f64 { work * UNWOVEN } else { work }
 }
 
 impl<'a> Model<'a> {
