@@ -30,6 +30,11 @@ fn shuffles_and_selections_need_no_control_vector() {
 }
 
 #[test]
+fn shifts_join_conversions_and_a_load_leaves_out_gaps() {
+    check("halves", Isa::Avx2, false);
+}
+
+#[test]
 fn avx512_uses_masks_and_two_source_permutes() {
     check("masks", Isa::Avx512, false);
 }

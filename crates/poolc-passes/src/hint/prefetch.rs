@@ -63,14 +63,7 @@ impl Prefetcher<'_> {
             self.loops.truncate(depth);
         }
         let rows = self.rows(ops);
-        let read = rows.iter().filter(|row| self.func.buffer(row.buffer).role == Role::In).collect_vec();
-        let page = |row: &&Row| {
-            (row.buffer, row.base.constant / self.func.buffer(row.buffer).cells_in(Machine::PAGE_BYTES as i64))
-        };
-        let (lines, pages) = (read.iter().map(|row| row.lines).sum::<i64>(), read.iter().map(page).unique().count());
-        let is_work = |op: &&Op| !matches!(op, Op::Let(_, Expr::Const(_) | Expr::Unary(Unary::Bitcast, _)));
-        let is_busy = ops.iter().filter(is_work).count() as i64
-            >= lines * if SEVERAL_PAGES.contains(&pages) { 3 * BUSY_OPS } else { BUSY_OPS };
+        let is_busy = self.is_busy(ops, &rows);
         let prefetch = |row: &Row| {
             let ahead = if self.ahead > 0 { self.ahead } else { self.taps_ahead };
             let (later, skips) = self.later(scope, row, &rows, ahead);
@@ -83,6 +76,15 @@ impl Prefetcher<'_> {
         };
         let prefetches: Vec<_> = rows.iter().filter_map(prefetch).collect();
         ops.splice(..0, prefetches);
+    }
+
+    fn is_busy(&self, ops: &[Op], rows: &[Row]) -> bool {
+        let buffer = |row: &Row| self.func.buffer(row.buffer);
+        let read = || rows.iter().filter(|row| buffer(row).role == Role::In);
+        let page = |row: &Row| (row.buffer, row.base.constant / buffer(row).cells_in(Machine::PAGE_BYTES as i64));
+        let each = if SEVERAL_PAGES.contains(&read().map(page).unique().count()) { 3 * BUSY_OPS } else { BUSY_OPS };
+        let is_work = |op: &&Op| !matches!(op, Op::Let(_, Expr::Const(_) | Expr::Unary(Unary::Bitcast, _)));
+        ops.iter().filter(is_work).count() as i64 >= each * read().map(|row| row.lines).sum::<i64>()
     }
 
     fn rows<'o>(&self, ops: &'o [Op]) -> Vec<Row<'o>> {
