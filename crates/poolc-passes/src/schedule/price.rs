@@ -333,7 +333,8 @@ impl<'a> Model<'a> {
                 if block.rows * rows_outside * cut.outputs == 1.0 {
                     block.streams = self.tap_streams(cuts.iter().map(|cut| cut.length).product()) as f64;
                 }
-                let rows = rows_outside * cut.outputs * block.streams.max(2.0);
+                // The loads of streams fold into their combinations, which halves their code.
+                let rows = rows_outside * cut.outputs * (block.streams / 2.0).max(2.0);
                 block.written_loads = (block.loads * rows).max(LEAST_LOOP_LOADS);
                 block.live = block.live.max(row.loaded * block.rows * rows_outside * cut.outputs.min(2.0));
             }

@@ -154,11 +154,15 @@ impl Block<'_> {
             Rounds { first: reach.first.clone() + (taps - ways), ways, rounds: 1, seen }
         };
         let mut total = self.rounds(plan, &mut line, Rounds { first: reach.first.clone(), ways, rounds, seen: 0 });
-        if rest > 0 {
-            let later = self.rounds(plan, &mut line, last(reach.certain, rest));
+        // Where taps may repeat, that round moves to take a further tap too. A branch for it would be hard to predict.
+        let moves = reach.extra.as_ref().filter(|_| is_idempotent);
+        if rest > 0 || moves.is_some() {
+            let mut round = last(reach.certain, rest);
+            round.first = moves.into_iter().fold(round.first, |first, extra| first + extra);
+            let later = self.rounds(plan, &mut line, round);
             total = self.combine_in_any_order(&total, &later);
         }
-        if let Some(extra) = &reach.extra {
+        if let Some(extra) = reach.extra.as_ref().filter(|_| !is_idempotent) {
             let later = self.roll(0.into()..extra.clone(), 1, &mut |block, turn| {
                 let round = last(reach.certain + 1, 1);
                 block.rounds(plan, &mut line, Rounds { first: round.first.clone() + &turn, ..round })
