@@ -122,6 +122,12 @@ impl<'a> Model<'a> {
         let machine = site.machine;
         let width = lane_count(window, machine);
         let taps = |term: &Term| term.taps.iter().map(|taps| taps.span.most_taps().max(1) as f64).product::<f64>();
+        // A span narrower than its divisor misses some rows. It saves nothing along the lanes.
+        let share = |term: &Term| {
+            let rows = term.taps.iter().rev().skip(1).map(|taps| taps.span);
+            rows.map(|span| ((span.end - span.start) as f64 / span.divisor as f64).min(1.0)).product::<f64>()
+        };
+        let all_taps: f64 = window.terms.iter().map(|term| taps(term) * share(term)).sum();
         let parts = |finish: &Formula| (width * widest(finish)).div_ceil(machine.vector_bytes) as f64;
         let extras = window.extras.len() as f64 * LOAD;
         // Most blocks are inside, where every tap counts.
@@ -139,7 +145,7 @@ impl<'a> Model<'a> {
             axes: (0..window.region.rank()).map(|axis| Axis::new(window, scope, axis)).collect(),
             width: width as i64,
             bytes: dtypes.map(|dtype| dtype.map_or(1, |dtype| dtype.bytes() as i64)),
-            terms: window.terms.first().map_or(0.0, |first| window.terms.iter().map(taps).sum::<f64>() / taps(first)),
+            terms: window.terms.first().map_or(0.0, |first| all_taps / (taps(first) * share(first)).max(1.0)),
             map: window.terms.first().map_or(0.0, |term| work(&term.map)),
             combine: work(&window.reducer.combine(&window.dtypes(), true)),
             finish: finishes.iter().map(|finish| (work(finish) + extras) * parts(finish)).sum(),
