@@ -158,7 +158,12 @@ impl Region {
     }
 
     pub fn cells(&self) -> i64 {
-        self.size.iter().fold(1, |cells, size| cells.saturating_mul(*size))
+        self.cells_on(0..self.rank())
+    }
+
+    /// The cells of just these axes.
+    pub fn cells_on(&self, axes: Range<usize>) -> i64 {
+        self.size[axes].iter().fold(1, |cells, size| cells.saturating_mul(*size))
     }
 }
 

@@ -73,7 +73,7 @@ fn next_target(func: &Func, scatter: &Scatter, machine: &Machine) -> Option<Stre
 pub fn axis_of_planes(scatter: &Scatter) -> Option<usize> {
     let (size, strides) = (&scatter.region.size, &scatter.target.strides);
     let axis = (0..size.len()).rfind(|&axis| size[axis] > 1 && strides[axis] != 0)?;
-    let values = size[axis + 1..].iter().fold(1, |values: i64, &size| values.saturating_mul(size));
+    let values = scatter.region.cells_on(axis + 1..size.len());
     (scatter.accumulate && values > (scatter.extent / 3).max(1)).then_some(axis)
 }
 

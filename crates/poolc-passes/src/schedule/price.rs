@@ -163,7 +163,7 @@ impl<'a> Model<'a> {
     }
 
     pub fn cells(&self, axes: Range<usize>) -> i64 {
-        self.axes[axes].iter().fold(1, |cells, axis| cells.saturating_mul(axis.size))
+        self.window.region.cells_on(axes)
     }
 
     /// The axis that a shifted block with these lane axes interleaves, and in how many ways.

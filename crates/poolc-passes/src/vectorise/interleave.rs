@@ -28,12 +28,8 @@ const FEWEST_TAPS: i64 = 8;
 pub fn interleaved_axis(window: &Window, lane_axes: Range<usize>, width: i64) -> Option<(usize, i64)> {
     let [term] = &window.terms[..] else { return None };
     let axis = lane_axes.clone().rfind(|&axis| term.taps[axis].span.most_taps() > 1)?;
-    let ways = ways(&term.taps[axis].span, cells(window, axis + 1..lane_axes.end), width)?;
+    let ways = ways(&term.taps[axis].span, window.region.cells_on(axis + 1..lane_axes.end), width)?;
     may_reorder(window.reducer, term).then_some((axis, ways))
-}
-
-fn cells(window: &Window, axes: Range<usize>) -> i64 {
-    window.region.size[axes].iter().fold(1, |cells, &size| cells.saturating_mul(size))
 }
 
 /// Into how many lanes each window is dealt, if its taps are `inner` lanes each and it suits interleaving.
@@ -95,7 +91,7 @@ impl Interleaving {
             })),
             None => return None,
         };
-        Some(Self { axis, ways, inner: cells(window, axis + 1..end), windows })
+        Some(Self { axis, ways, inner: region.cells_on(axis + 1..end), windows })
     }
 }
 
