@@ -22,26 +22,13 @@ pub fn run(func: &mut Func, scheduler: &mut Scheduler) -> Result<(), Error> {
     Ok(())
 }
 
-/// A load waits for a streamed store with the same low address bits to reach memory. A block can meet that at every
-/// line, and take ten times as long, if it writes several rows that are whole pages apart. Two such rows are safe, unless
-/// it reads more of them that move in step.
+/// A load waits for a streamed store with the same low address bits to reach memory. A block that writes two rows whole
+/// pages apart can meet that at every line, and take ten times as long, depending on where its arguments lie.
 fn may_stall(func: &Func, id: BufferId, ops: &[Op]) -> bool {
-    let crowd = |accesses: Vec<&Access>| {
-        let page = |access: &Access| func.buffer(access.buffer).cells_in(Machine::PAGE_BYTES as i64);
-        let places = accesses.into_iter().unique().counts_by(|at| (at.buffer, at.base.constant.rem_euclid(page(at))));
-        places.into_values().max().unwrap_or(0)
-    };
-    let (mut loads, mut stores) = (vec![], vec![]);
-    for op in ops {
-        match op {
-            Op::Let(_, Expr::Load(access)) if func.buffer(access.buffer).role == Role::In => loads.push(access),
-            Op::Store(access, _) if access.buffer == id => stores.push(access),
-            _ => {}
-        }
-    }
-    loads.retain(|load| stores.first().is_some_and(|store| store.base.terms() == load.base.terms()));
-    matches!((crowd(stores), crowd(loads)), (3.., _) | (2, 3..))
-        || ops.iter().any(|op| !op.body().is_empty() && may_stall(func, id, op.body()))
+    let page = func.buffer(id).cells_in(Machine::PAGE_BYTES as i64);
+    let stores = ops.iter().filter_map(|op| if let Op::Store(access, _) = op { Some(access) } else { None });
+    let mut places = stores.filter(|store| store.buffer == id).unique().map(|store| store.base.constant.rem_euclid(page));
+    !places.all_unique() || ops.iter().any(|op| may_stall(func, id, op.body()))
 }
 
 /// Whether a buffer is an output that is never read back, and that each block writes whole cache lines of.

@@ -124,6 +124,11 @@ impl Rows {
         }
     }
 
+    /// Whether some of them are whole pages apart.
+    pub fn share_places(&self) -> bool {
+        self.count > self.places.min((PAGE_BYTES / self.grain) as f64)
+    }
+
     /// How many of them share a set of L1.
     pub fn crowd(&self) -> f64 {
         self.count / self.places.min((PAGE_BYTES / self.grain.max(Machine::LINE_BYTES as i64)) as f64)

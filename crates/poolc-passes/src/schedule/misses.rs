@@ -44,6 +44,19 @@ impl Model<'_> {
         if cuts[n].length < self.axes[n].size { rows * (1.0 - filled).max(0.0) * swept.evicted(0.0) } else { 0.0 }
     }
 
+    /// What each line of a target loses against streamed stores at their best, if a block has so many in each of these rows.
+    fn unstreamed(&self, rows: &Rows, lines: f64) -> f64 {
+        if !self.site.streams_target(self.window) {
+            0.0
+        } else if lines < 1.0 || rows.share_places() {
+            STREAMED
+        } else if rows.count > STREAMED_ROWS && lines < STREAMED_LINES {
+            SCATTERED_STREAM
+        } else {
+            0.0
+        }
+    }
+
     /// The cycles that a block waits for its arguments, and how many separate rows it reads.
     pub fn misses(&self, lanes: &Lanes, cuts: &[Cut], row: &Row) -> [f64; 2] {
         let [mut reads, mut writes] = [row.loaded, row.stored].map(|vectors| Rows::new(vectors * self.width as f64));
@@ -70,10 +83,7 @@ impl Model<'_> {
         // Rows that are read and rows that are written sweep through the sets, and so meet.
         let lost = [reads.lost(writes.crowd() - 1.0), writes.lost(reads.crowd() - 1.0)];
         let lines = row.stored * (self.width * self.bytes[2]) as f64 / Machine::LINE_BYTES as f64;
-        let is_scattered = writes.count > STREAMED_ROWS
-            && (1.0..STREAMED_LINES).contains(&lines)
-            && self.site.streams_target(self.window);
-        let scattering = if is_scattered { writes.count * lines * SCATTERED_STREAM } else { 0.0 };
+        let scattering = cuts.iter().map(|cut| cut.outputs).product::<f64>() * lines * self.unstreamed(&writes, lines);
         [
             again
                 + (fetched * FETCH + lost[0]) * self.lines[0]
