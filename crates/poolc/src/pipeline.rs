@@ -1,7 +1,7 @@
 //! From a pool op to verified loops, and all that can be had from those without running them.
 
 use crate::{Direction, Error, Options, Pool, Result, Schedule, Target};
-use poolc_ir::{Func, Verified};
+use poolc_ir::{Buffer, Func, Verified};
 use poolc_jit::{FloatMode, Object};
 use poolc_passes::{PASSES, Scheduler, lower, optimise};
 
@@ -21,6 +21,8 @@ use poolc_passes::{PASSES, Scheduler, lower, optimise};
 pub struct Lowered {
     pub(crate) func: Verified,
     pub(crate) schedule: Schedule,
+    /// As a caller knows them. A pass may have the function take one as another type.
+    arguments: Vec<Buffer>,
     target: Target,
 }
 
@@ -76,6 +78,7 @@ impl Lowered {
             scheduler
         };
         let (mut func, mut scheduler) = (lower::function(pool, direction, strides), new_scheduler());
+        let arguments = func.buffers.clone();
         observe(Self::INPUT, &func);
         for pass in PASSES {
             (pass.run)(&mut func, &mut scheduler).map_err(|error| match error {
@@ -93,7 +96,7 @@ impl Lowered {
             _ = optimise(&mut func, &mut new_scheduler(), &mut |_, _| {});
             bug("verify", error, &func)
         })?;
-        Ok(Self { func, schedule: scheduler.schedule().clone(), target: options.target.clone() })
+        Ok(Self { func, schedule: scheduler.schedule().clone(), arguments, target: options.target.clone() })
     }
 
     /// The final IR.
@@ -118,7 +121,7 @@ impl Lowered {
 
     /// An object file that defines the C function `symbol`, and its header. It needs no library.
     pub fn emit(&self, symbol: &str) -> Result<Object> {
-        Ok(Object::new(&self.func, &self.target, symbol)?)
+        Ok(Object::new(&self.func, &self.arguments, &self.target, symbol)?)
     }
 }
 

@@ -361,3 +361,11 @@ fn dumps_and_objects_need_not_be_for_this_cpu() {
         assert!(problem(lowered.emit(name)).contains(&format!("{name:?}")));
     }
 }
+
+#[test]
+fn a_header_declares_wide_indices_however_the_kernel_reads_them() {
+    let pool = Description::max().shape([6]).kernel(2).pool().unwrap();
+    let options = Options { schedule: r#"{"gather": true}"#.parse().unwrap(), ..Options::default() };
+    let header = Lowered::new(&pool, Direction::Unpool, &options).unwrap().emit("unpool").unwrap().header;
+    assert!(header.contains("const int64_t *indices") && header.contains("_INDICES_LEN 3 "), "{header}");
+}

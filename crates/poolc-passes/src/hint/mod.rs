@@ -27,7 +27,8 @@ pub fn run(func: &mut Func, scheduler: &mut Scheduler) -> Result<(), Error> {
 fn may_stall(func: &Func, id: BufferId, ops: &[Op]) -> bool {
     let page = func.buffer(id).cells_in(Machine::PAGE_BYTES as i64);
     let stores = ops.iter().filter_map(|op| if let Op::Store(access, _) = op { Some(access) } else { None });
-    let mut places = stores.filter(|store| store.buffer == id).unique().map(|store| store.base.constant.rem_euclid(page));
+    let mut places =
+        stores.filter(|store| store.buffer == id).unique().map(|store| store.base.constant.rem_euclid(page));
     !places.all_unique() || ops.iter().any(|op| may_stall(func, id, op.body()))
 }
 

@@ -150,6 +150,19 @@ impl Chain {
         Ok(copy)
     }
 
+    /// Has the function take an argument of `i64` as pairs of `i32`, which fill twice the lanes. Gives the low halves and
+    /// the high ones. All targets are little-endian.
+    pub fn halves(&mut self, tensor: &Tensor) -> [Tensor; 2] {
+        let (View { buffer, offset, strides }, dtype) = (&tensor.view, DType::I32);
+        let argument = &mut self.func.buffers[buffer.0 as usize];
+        (argument.dtype, argument.len) = (dtype, 2 * argument.len);
+        [0, 1].map(|half| {
+            let strides = strides.iter().map(|stride| stride.wrapping_mul(2)).collect();
+            let view = View { buffer: *buffer, offset: offset.clone() * 2 + half, strides };
+            Tensor { view, dtype, shape: tensor.shape.clone() }
+        })
+    }
+
     pub fn fill_with_zeros(&mut self, target: &Tensor) {
         let nothing = Reduction::of_terms(Reducer::Copy, &[], std::iter::empty(), Formula::param(0, target.dtype));
         self.reduce_into(nothing, target);

@@ -14,8 +14,9 @@ use super::count::Count;
 use super::scalar::{Builder, Scalar, arithmetic_type, single, tuple};
 use super::transpose::transposed;
 use crate::Error;
+use crate::partial::same_cells;
 use itertools::Itertools;
-use poolc_ir::DType::{I32, I64};
+use poolc_ir::DType::I32;
 use poolc_ir::pool::{Axis, Direction, Pool, Reduce};
 use poolc_ir::{Binary, Expr, Formula, Reducer, Span, Taps};
 
@@ -107,18 +108,13 @@ fn parts(span: Span) -> Vec<Span> {
 /// The caller's indices as `i32`. The op faults on one that is neither -1 nor in its window.
 pub fn checked(chain: &mut Chain, pool: &Pool, indices: &Tensor, weights: &[i64]) -> Result<Tensor, Error> {
     let narrow = chain.temporary(I32, indices.shape.clone())?;
-    // What would not fit becomes -2, which is no index. One unsigned comparison is cheaper than a clamp.
-    let narrowed = single(|f| {
-        let raised = f.param(0, I64) + (i64::MIN + 2);
-        (raised & raised.is_below(i64::MIN + 2 * MOST_INDEX)).to(I32) - 2
-    });
-    chain.reduce_into(Reduction::of_cells(indices, narrowed), &narrow);
-    // As an op of its own, the check has twice the lanes. A halo may stick out of the tensor, and has no index there.
-    let mut cells = Reduction::of_cells(&narrow, Formula::param(0, I32));
-    cells.empty[0].1 = I32.encode_int(-1);
+    let [low, high] = chain.halves(indices);
+    let mut cells = Reduction::new(Reducer::Copy, &[&low, &high], same_cells(&low.shape), Formula::identity([I32; 2]));
+    // A halo may stick out of the tensor, and has no index there.
+    cells.empty.fill((I32, I32.encode_int(-1)));
     let finish = tuple(|f| {
-        let index = f.param(0, I32);
-        vec![index, is_in_window(index, pool, weights) | index.equals(-1)]
+        let [low, high] = [0, 1].map(|n| f.param(n, I32));
+        vec![low, (is_in_window(low, pool, weights) & high.equals(0)) | (low & high).equals(-1)]
     });
     chain.reduce(cells, &[], vec![(&narrow, finish)]);
     Ok(narrow)

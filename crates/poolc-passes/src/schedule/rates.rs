@@ -25,7 +25,7 @@ pub const SPILL: f64 = 0.46;
 pub const ORDERING: f64 = 2.5;
 /// For each cell of a scatter, and of one whose neighbours go to lines of their own.
 pub const SCATTER: f64 = 2.7;
-pub const STEPPED_SCATTER: f64 = 3.3;
+pub const SPREAD_SCATTER: f64 = 3.6;
 
 // Loops.
 pub const BLOCK: f64 = 0.3;

@@ -93,10 +93,11 @@ impl<'a> Model<'a> {
             let window = match op {
                 Op::Window(window) => window,
                 Op::Scatter(scatter) => {
-                    if let Some(axis) = axis_of_planes(scatter) {
+                    let planes = axis_of_planes(scatter);
+                    if let Some(axis) = planes {
                         units[axis] = (UNROLL * grains[axis]).min(size[axis]).max(units[axis]);
                     }
-                    let cycles = if scatter.step == 1 { SCATTER } else { STEPPED_SCATTER };
+                    let cycles = if scatter.step == 1 && planes.is_none() { SCATTER } else { SPREAD_SCATTER };
                     return Stage { cycles, scratch_bytes: 0.0, sizes };
                 }
                 _ => unreachable!("a chain has only windows and scatters"),

@@ -73,7 +73,9 @@ fn check(target: &Target, compiler: &str, runner: &str) {
     link.current_dir(&folder).args(["-std=c11", "-Wall", "-Werror", "-static", "-Wl,--fatal-warnings", "main.c"]);
     let (mut source, mut body) = (HARNESS.to_owned(), String::new());
     for (number, sample) in samples.iter().enumerate() {
-        let object = Object::new(&sample.func, target, &format!("k{number}")).unwrap();
+        let arguments = sample.func.buffers.iter().filter(|buffer| buffer.role != Role::Scratch);
+        let object =
+            Object::new(&sample.func, &Vec::from_iter(arguments.cloned()), target, &format!("k{number}")).unwrap();
         write(&format!("k{number}.o"), &object.bytes);
         link.arg(format!("k{number}.o"));
         source += &object.header;
