@@ -117,12 +117,18 @@ impl Chain {
         self.reduce(reduction, &[], vec![(target, finish)]);
     }
 
-    /// Appends a window op that stores each component in a new tensor, and gives a sum that reads those cell for cell.
-    pub fn stored(&mut self, reduction: Reduction, shape: &[i64]) -> Result<Reduction, Error> {
+    /// Appends a window op that stores each component in a new tensor.
+    pub fn components(&mut self, reduction: Reduction, shape: &[i64]) -> Result<Vec<Tensor>, Error> {
         let tensors = reduction.empty.iter().map(|component| self.temporary(component.0, shape.to_vec()));
         let tensors = tensors.collect::<Result<Vec<_>, _>>()?;
         let outputs = tensors.iter().enumerate().map(|(n, tensor)| (tensor, Formula::param(n, tensor.dtype)));
         self.reduce(reduction, &[], outputs.collect());
+        Ok(tensors)
+    }
+
+    /// The same, and gives a sum that reads those cell for cell.
+    pub fn stored(&mut self, reduction: Reduction, shape: &[i64]) -> Result<Reduction, Error> {
+        let tensors = self.components(reduction, shape)?;
         let map = Formula::identity(tensors.iter().map(|tensor| tensor.dtype));
         Ok(Reduction::new(Reducer::Sum, &Vec::from_iter(&tensors), same_cells(shape), map))
     }

@@ -6,6 +6,7 @@ use super::scalar::{Builder, Scalar, arithmetic_type, single, tuple};
 use super::scatter::MOST_F32_TERMS;
 use super::{border, power, transpose, unfold};
 use crate::Error;
+use crate::partial::same_cells;
 use poolc_ir::pool::{Border, Divisor, Pool};
 use poolc_ir::{DType, Formula, Reducer};
 use std::ops::RangeInclusive;
@@ -14,6 +15,8 @@ use std::ops::RangeInclusive;
 const F32_POWERS: RangeInclusive<f64> = 0.5..=4.0;
 /// One of these over another is a normal `f32`.
 const F32_FACTORS: RangeInclusive<f64> = 1e-18..=1e18;
+/// Weights of more bytes than this leave the caches between their two uses.
+const MOST_UNCUT_BYTES: f64 = (8 << 20) as f64;
 
 pub struct Total<'p> {
     pool: &'p Pool,
@@ -161,14 +164,22 @@ impl<'p> Total<'p> {
     /// `dy * scale / divisor * y^(1-p)`, and 0 where a norm is 0.
     fn weights(&self, chain: &mut Chain, dy: &Tensor, x: &Tensor) -> Result<Tensor, Error> {
         let (sums, weights) = (self.sums(x), chain.temporary(self.work, dy.shape.clone())?);
-        let finish = single(|f| {
+        let weight = single(|f| {
             let weight = dy.param(f, sums.empty.len()).to(self.work).scaled(self.factor(f));
             let Some(norm) = self.norm else { return weight };
             let mean = f.param(0, self.work).scaled(self.factor(f));
             let is_zero = if norm.p > 0.0 { mean.equals(0.0) } else { mean.abs().equals(f64::INFINITY) };
             weight.scaled(self.root(mean, norm, 1.0 / norm.p - 1.0)).unless(is_zero, 0.0)
         });
-        chain.reduce(sums, &[dy], vec![(&weights, finish)]);
+        // An op with an extra cannot compute a halo, so no tile cuts its pooled axes. That matters once they are large.
+        let uncut = self.pool.axes.iter().skip_while(|axis| axis.window.is_none()).map(|axis| axis.outputs() as f64);
+        if uncut.product::<f64>() * self.work.bytes() as f64 <= MOST_UNCUT_BYTES {
+            chain.reduce(sums, &[dy], vec![(&weights, weight)]);
+        } else {
+            let sums = chain.components(sums, &dy.shape)?;
+            let sources = Vec::from_iter(sums.iter().chain([dy]));
+            chain.reduce_into(Reduction::new(Reducer::Copy, &sources, same_cells(&dy.shape), weight), &weights);
+        }
         Ok(weights)
     }
 

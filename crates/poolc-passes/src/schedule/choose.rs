@@ -1,6 +1,6 @@
 //! Chooses among window algorithms, by rewriting a copy of the op each way and pricing the chain that results.
 
-use super::memory::{LAST_CACHE_BYTES, Site, overlap};
+use super::memory::{Site, overlap};
 use super::rates::*;
 use super::{Block, Factor, blocks, price, tiles};
 use crate::factor::long_axis;
@@ -60,7 +60,7 @@ pub fn gathers(machine: &Machine, gathered: &Func, scattered: &Func) -> bool {
 
 /// While the data is in the last cache, the hardware keeps up with a loop that runs through it.
 pub fn prefetch(site: Site) -> u16 {
-    if site.traffic() > LAST_CACHE_BYTES as f64 && site.machine.takes_hints() { PREFETCH_BYTES } else { 0 }
+    if site.is_distant() && site.machine.takes_hints() { PREFETCH_BYTES } else { 0 }
 }
 
 /// A loop that skips from row to row needs help as soon as the data is well past L1.

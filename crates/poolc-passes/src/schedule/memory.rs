@@ -36,6 +36,11 @@ impl Site<'_> {
         self.buffers.iter().filter(|buffer| buffer.role != Role::Scratch).map(bytes).sum()
     }
 
+    /// Whether the arguments are beyond the caches.
+    pub fn is_distant(self) -> bool {
+        self.traffic() > LAST_CACHE_BYTES as f64
+    }
+
     /// The bytes of the outputs.
     pub fn written(self) -> f64 {
         self.buffers.iter().filter(|buffer| buffer.role == Role::Out).map(bytes).sum()
@@ -58,7 +63,7 @@ impl Site<'_> {
     pub fn rate(self, streams: f64) -> f64 {
         let line = match self.traffic() {
             bytes if bytes <= self.machine.l2_bytes as f64 => NEAR_LINE,
-            bytes if bytes > LAST_CACHE_BYTES as f64 => FAR_LINE + DISTANT_LINE / streams.min(ENOUGH_STREAMS),
+            _ if self.is_distant() => FAR_LINE + DISTANT_LINE / streams.min(ENOUGH_STREAMS),
             _ => FAR_LINE,
         };
         line / Machine::LINE_BYTES as f64
@@ -140,8 +145,9 @@ impl Rows {
     }
 
     /// The time that it loses to the prefetcher and to crowded sets, in cache lines.
-    pub fn lost(&self, others: f64) -> f64 {
-        (self.count - STREAMS).max(0.0) * STREAM + self.count * self.evicted(others) * CONFLICT
+    pub fn lost(&self, site: Site, others: f64) -> f64 {
+        let each = if site.is_distant() { DISTANT_ROW } else { NEAR_ROW };
+        (self.count - FOLLOWED_ROWS).max(0.0) * each + self.count * self.evicted(others) * CONFLICT
     }
 }
 

@@ -81,7 +81,7 @@ impl Model<'_> {
         }
         let again = if self.lines[0] > 0.0 { (fetched - needed) * REFETCH } else { 0.0 };
         // Rows that are read and rows that are written sweep through the sets, and so meet.
-        let lost = [reads.lost(writes.crowd() - 1.0), writes.lost(reads.crowd() - 1.0)];
+        let lost = [reads.lost(self.site, writes.crowd() - 1.0), writes.lost(self.site, reads.crowd() - 1.0)];
         let lines = row.stored * (self.width * self.bytes[2]) as f64 / Machine::LINE_BYTES as f64;
         let scattering = cuts.iter().map(|cut| cut.outputs).product::<f64>() * lines * self.unstreamed(&writes, lines);
         [

@@ -70,9 +70,10 @@ pub const DISTANT_LINE: f64 = 3.0;
 // Misses, as multiples of the time of an argument's line.
 /// For each vector that a block reads and that its neighbours have not left in L1.
 pub const FETCH: f64 = 0.06;
-/// The prefetcher follows this many rows at once. Each further one costs `STREAM` for each block.
-pub const STREAMS: f64 = 8.0;
-pub const STREAM: f64 = 0.18;
+/// The prefetcher follows this many rows at once. Each further one costs this for each block, in the caches and beyond.
+pub const FOLLOWED_ROWS: f64 = 8.0;
+pub const NEAR_ROW: f64 = 0.18;
+pub const DISTANT_ROW: f64 = 0.4;
 /// With more rows than this it follows none, and beyond the caches they are no better than one stream.
 pub const MOST_ROWS: f64 = 32.0;
 /// What a streamed store saves.

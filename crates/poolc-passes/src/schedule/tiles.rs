@@ -6,7 +6,7 @@ use super::rates::*;
 use crate::jam::scatter::{UNROLL, axis_of_planes};
 use crate::tile::Chain;
 use itertools::Itertools;
-use poolc_ir::{Affine, Machine, Op, Region, Role, Span, Var, Window};
+use poolc_ir::{Affine, Machine, Op, Region, Role, Span, Term, Var, View, Window};
 
 /// One op of the chain.
 struct Stage {
@@ -24,9 +24,10 @@ struct Model<'a> {
     stages: Vec<Stage>,
     /// On each axis, the longest block that an op of the chain would like.
     units: Vec<i64>,
-    /// On each axis, how many cells of the larger argument there are for one of the output.
+    /// On each axis, how many cells of the input there are for one of the output.
     shrink: Vec<f64>,
-    /// The axes of the output, from the innermost in memory.
+    /// The axes of the input and of the output, from the innermost in memory.
+    source_order: Vec<usize>,
     target_order: Vec<usize>,
     element_bytes: f64,
     /// The cycles to stream the arguments once, and for one byte of them.
@@ -117,20 +118,28 @@ impl<'a> Model<'a> {
         let windows =
             || chain.ops.iter().filter_map(|op| if let Op::Window(window) = op { Some(window) } else { None });
         let shrink = |axis: usize| {
-            let spans = windows().filter_map(|window| Some(window.terms.first()?.taps[axis].span));
-            let cells = spans.map(|span| if size[axis] == 1 { span.most_taps() } else { span.scale / span.divisor });
-            cells.map(|cells| cells.max(1) as f64).product()
+            let of_term = |term: &Term| match (term.taps[axis].span, term.sources.first()) {
+                (span, _) if size[axis] == 1 => span.most_taps().max(1) as f64,
+                (_, Some(source)) if source.strides[axis] == 0 => 1.0 / size[axis] as f64,
+                (span, _) => span.scale as f64 / span.divisor as f64,
+            };
+            windows().filter_map(|window| window.terms.first()).map(of_term).product()
         };
         let target = windows().next_back().and_then(|window| window.outputs.first());
-        let first_taps = windows().next().and_then(|window| Some(&window.terms.first()?.taps));
-        let stride = |&axis: &usize| target.map(|output| output.view.strides[axis].unsigned_abs());
+        let first = windows().next().and_then(|window| window.terms.first());
+        let order = |view: Option<&View>| {
+            // A broadcast is outermost.
+            let stride = |&axis: &usize| view.map(|view| view.strides[axis].unsigned_abs().wrapping_sub(1));
+            (0..size.len()).rev().sorted_by_key(stride).collect()
+        };
         Self {
-            target_order: (0..size.len()).rev().sorted_by_key(stride).collect(),
+            source_order: order(first.and_then(|term| term.sources.first())),
+            target_order: order(target.map(|output| &output.view)),
             shrink: (0..size.len()).map(shrink).collect(),
             element_bytes: site.buffers.first().map_or(1, |buffer| buffer.dtype.bytes()) as f64,
             memory: site.traffic() * site.rate(1.0),
             rate: site.rate(1.0),
-            source_spans: first_taps.into_iter().flatten().map(|taps| taps.span).collect(),
+            source_spans: first.into_iter().flat_map(|term| &term.taps).map(|taps| taps.span).collect(),
             machine: site.machine,
             size,
             grains,
@@ -174,12 +183,14 @@ impl<'a> Model<'a> {
         let tasks: f64 = self.size.iter().zip(tile).map(|(&size, &length)| size as f64 / length as f64).product();
         // A tile's part of an argument is in one piece as far out as its innermost cut.
         let cuts = (0..tile.len()).filter(|&axis| tile[axis] < self.size[axis]);
-        let piece = |inner_first: &mut dyn Iterator<Item = usize>, shrink: &dyn Fn(usize) -> f64| {
-            let whole = inner_first.take_while_inclusive(|&axis| tile[axis] == self.size[axis]);
-            whole.map(|axis| tile[axis] as f64 * shrink(axis)).product::<f64>() * self.element_bytes
+        let piece = |inner_first: &[usize], shrink: &dyn Fn(usize) -> f64| {
+            let whole = inner_first.iter().take_while_inclusive(|&&axis| tile[axis] == self.size[axis]);
+            whole.map(|&axis| tile[axis] as f64 * shrink(axis)).product::<f64>() * self.element_bytes
         };
-        let source = piece(&mut (0..tile.len()).rev(), &|axis| self.shrink[axis]);
-        let target = piece(&mut self.target_order.iter().copied(), &|_| 1.0) * self.shrink.iter().product::<f64>();
+        // The pieces of the smaller argument matter less.
+        let shrink: f64 = self.shrink.iter().product();
+        let source = piece(&self.source_order, &|axis| self.shrink[axis]) / shrink.min(1.0);
+        let target = piece(&self.target_order, &|_| 1.0) * shrink.max(1.0);
         let piece = source.min(target);
         let task =
             compute + self.rereading(tile) + scratch / 32.0 * misses + self.memory / tasks * PIECE_BYTES / piece + TASK;
