@@ -15,9 +15,7 @@ use poolc_ir::{Affine, Buffer, BufferId, Edge, Func, Loop, Machine, Op, Region, 
 pub fn run(func: &mut Func, scheduler: &mut Scheduler) -> Result<(), Error> {
     let Some(chain) = Chain::of(func).filter(Chain::can_shrink_scratch) else { return Ok(()) };
     let tile = scheduler.tile(func, &chain);
-    let is_legal =
-        |axis: usize| tile[axis] >= chain.size[axis] || (tile[axis] > 0 && tile[axis] % chain.grain(axis) == 0);
-    if tile.len() != chain.size.len() || !(0..tile.len()).all(is_legal) {
+    if !chain.allows(&tile) {
         let grains: Vec<_> = (0..chain.size.len()).map(|axis| chain.grain(axis)).collect();
         return Err(Error::Declined(format!("tile {tile:?} must cut {:?} at multiples of {grains:?}", chain.size)));
     }
@@ -128,6 +126,12 @@ impl Chain {
         }
         let period = |op| self.scratch_taps(op, axis).map(|taps| taps.span.divisor).max().unwrap_or(1);
         self.ops.iter().map(period).fold(1, i64::saturating_mul).min(self.size[axis])
+    }
+
+    pub fn allows(&self, tile: &[i64]) -> bool {
+        let fits =
+            |axis: usize| tile[axis] >= self.size[axis] || (tile[axis] > 0 && tile[axis] % self.grain(axis) == 0);
+        tile.len() == self.size.len() && (0..tile.len()).all(fits)
     }
 
     fn scratch_taps<'a>(&'a self, op: &'a Op, axis: usize) -> impl Iterator<Item = &'a Taps> {

@@ -54,7 +54,7 @@ fn taps(pool: &Pool) -> Vec<Taps> {
 pub fn copies_from_afar(pool: &Pool) -> bool {
     match pool.border {
         Border::Ignore | Border::Constant(_) => false,
-        Border::Fold(fold) => fold == Fold::Wrap || !pool.axes.iter().all(mirrors_within_windows),
+        Border::Fold(fold) => !pool.axes.iter().all(|axis| copies_within_windows(axis, fold)),
     }
 }
 
@@ -110,8 +110,9 @@ pub fn simplify(pool: &mut Pool, direction: Direction) {
         (Border::Constant(0), Reduce::Sum | Reduce::Mean { .. } | Reduce::Lp { p: 0.0.., .. }) if !pool.skip_nan => {
             count_as(Divisor::Padded)
         }
-        (Border::Fold(_), Reduce::Extreme { .. }) => {
-            direction == Direction::Forward && pool.indices.is_none() && !copies_from_afar
+        // Copies of an edge lie beside it, so they do not change which cell is first or last either.
+        (Border::Fold(fold), Reduce::Extreme { .. }) => {
+            !copies_from_afar && (fold == Fold::Edge || (direction == Direction::Forward && pool.indices.is_none()))
         }
         _ => false,
     };
@@ -125,8 +126,15 @@ fn has_overhang(axis: &Axis) -> bool {
     axis.span().limit(&(axis.outputs() - 1).into()).constant > axis.extent + axis.pads().1
 }
 
-/// Whether each window already holds the cells that its padding mirrors.
-fn mirrors_within_windows(axis: &Axis) -> bool {
+/// Whether each window already holds the cells that its padding copies.
+fn copies_within_windows(axis: &Axis, fold: Fold) -> bool {
     let (span, (before, after)) = (axis.span(), axis.pads());
-    (before, after) == (0, 0) || (span.step == 1 && !has_overhang(axis) && 2 * before.max(after) < span.most_taps())
+    let pad = before.max(after);
+    let cells = match fold {
+        Fold::Edge => 1,
+        Fold::Symmetric => pad,
+        Fold::Reflect => pad + 1,
+        Fold::Wrap => return pad == 0,
+    };
+    pad == 0 || (span.step == 1 && !has_overhang(axis) && pad + cells <= span.most_taps())
 }

@@ -16,7 +16,10 @@ pub fn best(site: Site, window: &Window, scope: &Scope) -> (Block, f64) {
     let rank = model.axes.len();
     let mut best = (Block { size: vec![1; rank], lanes: [rank, rank], shifted: false }, f64::INFINITY);
     let mut inner = 1;
-    for axis in (0..rank).rev().filter(|&axis| axis + 1 == rank || model.axes[axis].size > 1) {
+    // A lone window can still deal its taps into the lanes.
+    let gives_lanes =
+        |axis: usize| model.axes[axis].size > 1 || model.interleaved(axis..rank).is_some_and(|at| at.0 == axis);
+    for axis in (0..rank).rev().filter(|&axis| axis + 1 == rank || gives_lanes(axis)) {
         if inner <= 8 * model.width {
             model.improve(&model.lanes(axis..rank, inner, None), &mut best);
             if let Some(shifted) = model.shifted_axis(axis..rank) {

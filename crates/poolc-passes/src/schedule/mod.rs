@@ -146,8 +146,11 @@ impl Scheduler {
     }
 
     pub(crate) fn gathers(&mut self, gathered: &Func, scattered: &Func, speculates: bool) -> bool {
+        let takes_tile =
+            |func| self.given.tile.as_ref().is_none_or(|tile| Chain::of(func).is_some_and(|chain| chain.allows(tile)));
         let gathers = self.given.gather.unwrap_or_else(|| match Self::draw(&mut self.chance) {
             _ if speculates && !self.may_speculate => false,
+            _ if takes_tile(gathered) != takes_tile(scattered) => takes_tile(gathered),
             Some(rng) => rng.u8(..4) > 0,
             None => choose::gathers(&self.machine, gathered, scattered),
         });
