@@ -45,6 +45,8 @@ pub fn within_groups(code: &mut Emitter, vectors: Vec<Value>, picks: &Picks) -> 
         return transpose(code, ty, rows, place);
     }
     match regular_phase(picks, ty.group_lanes(), vectors.len()) {
+        Some(phase) if vectors.len() % 2 == 1 && ty.dtype.bytes() < 4 => rotate(code, ty, &vectors, phase),
+        _ if !vectors.len().is_power_of_two() => merge(code, &vectors, picks, ty.group_lanes()),
         // One shuffle takes every other lane of two vectors, if lanes are wide enough for the float shuffles.
         Some(phase) if vectors.len() > 2 || ty.dtype.bytes() < 4 => transpose(code, ty, vectors, phase),
         _ => merge(code, &vectors, picks, ty.group_lanes()),
@@ -72,7 +74,7 @@ fn regular_phase(picks: &Picks, group: usize, count: usize) -> Option<usize> {
         pick.map(|(vector, place)| (vector * group + place).wrapping_sub(lane % group * count))
     };
     let phase = picks.iter().enumerate().filter_map(phase).all_equal_value().ok()?;
-    (count > 1 && count.is_power_of_two() && phase < count).then_some(phase)
+    (count > 1 && phase < count).then_some(phase)
 }
 
 /// If all lanes take one place, mostly from different vectors: the vector for each lane of a group, and that place.
@@ -111,6 +113,22 @@ fn transpose(code: &mut Emitter, ty: Type, mut vectors: Vec<Value>, mut phase: u
         (phase, unit) = (phase % units_in_half, unit * 2);
     }
     vectors[0]
+}
+
+/// Every `n`th cell of an odd number `n` of vectors. Each has a place of its own, so blends can collect them, and one
+/// shuffle sorts them. A place takes its cell from the vector that is a fixed number further on than the one that place 0
+/// takes, whatever the phase. So there is a round of blends for each bit of that number, and all phases share them.
+fn rotate(code: &mut Emitter, ty: Type, vectors: &[Value], phase: usize) -> Value {
+    let (group, count) = (ty.group_lanes(), vectors.len());
+    let holder = |place: usize, phase: usize| {
+        (0..count).find(|vector| (vector * group + place) % count == phase).expect("a group is coprime to an odd count")
+    };
+    let mut rotated = vectors.to_vec();
+    for step in (0..=count.ilog2()).map(|bit| 1 << bit) {
+        let stays = || (0..ty.lanes).map(|lane| holder(lane % group, 0) & step == 0);
+        rotated = (0..count).map(|n| code.blend(stays(), rotated[n], rotated[(n + step) % count])).collect();
+    }
+    shuffle_groups(code, ty, [rotated[holder(0, phase)]; 2], |lane| (0, (lane * count + phase) % group))
 }
 
 /// Brings each vector's lanes into their places, a vector at a time. Places count within each `reach` lanes.

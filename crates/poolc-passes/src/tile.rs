@@ -12,6 +12,9 @@ use crate::partial::is_whole;
 use crate::{Error, Scheduler};
 use poolc_ir::{Affine, Buffer, BufferId, Edge, Func, Loop, Machine, Op, Region, Role, Span, Taps, View, When};
 
+/// A vector seldom spans two rows of more cache lines than this, so they need not lie end to end.
+const LONG_ROW_LINES: i64 = 4;
+
 pub fn run(func: &mut Func, scheduler: &mut Scheduler) -> Result<(), Error> {
     let Some(chain) = Chain::of(func).filter(Chain::can_shrink_scratch) else { return Ok(()) };
     let tile = scheduler.tile(func, &chain);
@@ -243,13 +246,15 @@ impl Chain {
     }
 }
 
-/// A row-major tensor whose long rows are not a multiple of 8 lines apart, for those would crowd into a few sets of L1.
+/// A row-major tensor whose long rows each start a line, so that fewer vectors straddle two. They are not a multiple of
+/// 8 lines apart, for those would crowd into a few sets of L1.
 fn padded(buffer: BufferId, region: &Region, line: i64) -> View {
     let mut strides = vec![1i64; region.rank()];
     for axis in (1..region.rank()).rev() {
         let stride = strides[axis].saturating_mul(region.size[axis]);
-        let crowds = region.size[axis - 1] > 1 && stride.checked_rem(8 * line) == Some(0);
-        strides[axis - 1] = stride.saturating_add(if crowds { line } else { 0 });
+        let is_long = line > 0 && region.size[axis - 1] > 1 && stride > LONG_ROW_LINES * line;
+        let lines = |lines: i64| lines + i64::from(lines % 8 == 0);
+        strides[axis - 1] = if is_long { lines((stride - 1) / line + 1).saturating_mul(line) } else { stride };
     }
     View::starting_at(buffer, &region.origin, strides)
 }

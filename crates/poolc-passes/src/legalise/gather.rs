@@ -38,15 +38,21 @@ pub fn expand(code: &mut Emitter, machine: &Machine, ty: Type, gather: &Access, 
     }
 
     let stride = offsets.iter().tuple_windows().find_map(|(a, b)| Some((*b)? - (*a)?)).unwrap_or(1).abs();
+    let rotates = is_rotated(stride, group as i64, ty.dtype.bytes())
+        && offsets
+            .chunks(group)
+            .flat_map(|lanes| lanes.windows(2))
+            .all(|pair| pair[0].map(|at| at + stride) == pair[1]);
     let sharers = if stride >= group as i64 {
         group as i64
-    } else if (stride as u64).is_power_of_two() {
+    } else if rotates || (stride as u64).is_power_of_two() {
         stride
     } else {
         1
     };
     let phase = near.phase(gather, sharers);
-    let groups = offsets.chunks(group).map(|lanes| Chunks::cover(lanes, phase, near)).collect::<Option<Vec<_>>>();
+    let groups = offsets.chunks(group).map(|lanes| Chunks::cover(lanes, phase, rotates, near));
+    let groups = groups.collect::<Option<Vec<_>>>();
     let Some(groups) = groups else {
         return by_masks(code, machine, ty, gather.buffer, &base, &offsets);
     };
@@ -57,6 +63,12 @@ pub fn expand(code: &mut Emitter, machine: &Machine, ty: Type, gather: &Access, 
     let vectors = (0..count).map(|n| load(&mut groups.iter().map(|chunks| start(chunks, n)), group)).collect_vec();
     let sources = groups.iter().flat_map(|chunks| chunks.sources.iter().copied()).collect_vec();
     Some(shuffle::within_groups(code, vectors, &sources))
+}
+
+/// Whether lanes this far apart come from chunks that lie end to end, in which no two of them have the same place.
+/// Wider lanes have shuffles that take from two vectors at once.
+pub fn is_rotated(stride: i64, group: i64, lane_bytes: usize) -> bool {
+    lane_bytes < 4 && stride % 2 == 1 && (3..group).contains(&stride)
 }
 
 /// A masked load and its shuffle cost about as much as loading two cells one by one, or four if that shuffle is several.
@@ -99,14 +111,15 @@ struct Chunks {
 }
 
 impl Chunks {
-    fn cover(lanes: &[Option<i64>], phase: i64, near: &Neighbours) -> Option<Self> {
+    fn cover(lanes: &[Option<i64>], phase: i64, end_to_end: bool, near: &Neighbours) -> Option<Self> {
         let (len, mut starts) = (lanes.len() as i64, SmallVec::<[i64; 4]>::new());
         let holder =
             |starts: &[i64], offset: i64| starts.iter().position(|&start| (start..start + len).contains(&offset));
         for &offset in lanes.iter().flatten().sorted_unstable() {
             if holder(&starts, offset).is_none() {
                 let readable = Some(near.around(offset)).filter(|cells| cells.end - cells.start >= len)?;
-                starts.push((offset - phase).clamp(readable.start, readable.end - len));
+                let start = starts.last().filter(|_| end_to_end).map_or(offset - phase, |last| last + len);
+                starts.push(start.clamp(readable.start, readable.end - len));
             }
         }
         let source = |offset: i64| holder(&starts, offset).map(|chunk| (chunk, (offset - starts[chunk]) as usize));

@@ -11,7 +11,7 @@ use crate::{Error, Scheduler};
 use poolc_ir::{DType, Expr, Func, Machine, Op, Unary};
 use readable::Loads;
 
-pub use gather::most_masked_loads;
+pub use gather::{is_rotated, most_masked_loads};
 
 pub fn run(func: &mut Func, scheduler: &mut Scheduler) -> Result<(), Error> {
     let mut body = std::mem::take(&mut func.body);

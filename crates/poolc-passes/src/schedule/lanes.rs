@@ -2,7 +2,7 @@
 
 use super::axis::Axis;
 use super::rates::*;
-use crate::legalise::most_masked_loads;
+use crate::legalise::{is_rotated, most_masked_loads};
 use crate::vectorise::{pieces, pitch};
 use itertools::Itertools;
 use poolc_ir::pool::gcd;
@@ -94,12 +94,14 @@ impl Vector<'_> {
         let chunks = offsets.chunks(group as usize).map(count).max().unwrap_or(1) as f64;
         let stride = offsets.get(1).map_or(1, |second| second.wrapping_sub(offsets[0]).saturating_abs());
         let is_regular = offsets.windows(2).take(group as usize).all(|pair| pair[1].wrapping_sub(pair[0]) == stride);
-        let sharers = match is_regular && (stride >= group || (stride as u64).is_power_of_two()) {
+        let rotates = is_regular && is_rotated(stride, group, self.bytes as usize);
+        let sharers = match rotates || (is_regular && (stride >= group || (stride as u64).is_power_of_two())) {
             true => adjacent as f64 / ((adjacent - 1) / stride.clamp(1, group) + 1) as f64,
             false => 1.0,
         };
-        let narrow = f64::from(self.bytes < 4);
+        let (narrow, chunks) = (f64::from(self.bytes < 4), if rotates { stride as f64 } else { chunks });
         let shuffles = match sharers > 1.0 {
+            _ if rotates => chunks.min(chunks * chunks.log2().ceil() / sharers) + narrow,
             true => (chunks - 1.0).min(chunks * chunks.log2() / sharers) + narrow,
             false => (chunks - 1.0).max(0.5) * IRREGULAR * (1.0 + narrow),
         };

@@ -6,7 +6,11 @@ use super::rates::*;
 use crate::jam::scatter::{UNROLL, axis_of_planes};
 use crate::tile::Chain;
 use itertools::Itertools;
+use poolc_ir::pool::gcd;
 use poolc_ir::{Affine, Machine, Op, Region, Role, Span, Term, Var, View, Window};
+
+/// A tile may grow this many times over to hold whole periods of a stride.
+const MOST_PHASES: i64 = 16;
 
 /// One op of the chain.
 struct Stage {
@@ -117,6 +121,14 @@ impl<'a> Model<'a> {
         let stages = chain.ops.iter().enumerate().map(stage).collect();
         let windows =
             || chain.ops.iter().filter_map(|op| if let Op::Window(window) = op { Some(window) } else { None });
+        // A block learns its taps at run time unless every tile starts at the same phase of them.
+        for term in windows().flat_map(|window| &window.terms) {
+            for (axis, unit) in units.iter_mut().enumerate() {
+                let period = term.taps[axis].span.divisor;
+                let times = period / gcd(period, *unit);
+                *unit = if times <= MOST_PHASES { size[axis].min(*unit * times) } else { *unit };
+            }
+        }
         let shrink = |axis: usize| {
             let of_term = |term: &Term| match (term.taps[axis].span, term.sources.first()) {
                 (span, _) if size[axis] == 1 => span.most_taps().max(1) as f64,
