@@ -40,6 +40,7 @@ impl<'p> Total<'p> {
         let windows = border::windows(pool);
         let factors = [scale.abs(), Count::divisor(&windows, divisor).most];
         let fits_f32 = norm.is_none_or(|norm| F32_POWERS.contains(&norm.p))
+            && (!pool.skip_nan || Count::real(&windows).most <= i32::MAX.into())
             && factors.iter().all(|factor| *factor == 0.0 || F32_FACTORS.contains(factor));
         let work = if fits_f32 { arithmetic_type(pool.dtype) } else { DType::F64 };
         Self { pool, windows, work, divisor, scale, norm }
@@ -50,10 +51,11 @@ impl<'p> Total<'p> {
         let finish = single(|f| {
             let mean = f.param(0, self.work).scaled(self.factor(f));
             let value = self.norm.map_or(mean, |norm| self.root(mean, norm, 1.0 / norm.p));
-            if !self.pool.skip_nan {
-                return value.to(y.dtype);
-            }
-            let of_only_nans = value.unless(f.param(1, self.work).equals(0.0), f64::NAN);
+            // A divisor that counts just the numbers has already made a NaN of a window without any.
+            let of_only_nans = match self.pool.skip_nan && self.divisor != Divisor::Summed {
+                true => value.unless(f.param(1, self.work.mask()).equals(0), f64::NAN),
+                false => return value.to(y.dtype),
+            };
             Count::real(&self.windows).unless_zero(of_only_nans, || value).to(y.dtype)
         });
         chain.reduce(self.sums(&x), &[], vec![(y, finish)]);
@@ -119,7 +121,7 @@ impl<'p> Total<'p> {
         Ok(())
     }
 
-    /// The sum of each window's terms, and how many there are if NaNs are skipped.
+    /// The sum of each window's terms, and minus their number if NaNs are skipped.
     fn sums(&self, x: &Tensor) -> Reduction {
         let map = tuple(|f| {
             let value = x.param(f, 0).to(self.work);
@@ -128,10 +130,9 @@ impl<'p> Total<'p> {
                 Some(Norm { p, abs: false }) => power::signed(value, p),
                 None => value,
             };
-            match self.pool.skip_nan {
-                true => [term, term.like(1.0)].map(|part| part.unless(value.is_nan(), 0.0)).into(),
-                false => vec![term],
-            }
+            // Integers add on more ports than floats, and a mask is already one.
+            let is_number = value.equals(value);
+            if self.pool.skip_nan { vec![term.like(0.0).unless(is_number, term), is_number] } else { vec![term] }
         });
         Reduction::of_windows(Reducer::Sum, &[x], &self.windows, map)
     }
@@ -146,11 +147,12 @@ impl<'p> Total<'p> {
         if !self.counts_nans() {
             return count.reciprocal(f, self.work, self.scale);
         }
-        let mut divisor = f.param(1, self.work);
+        let negated = f.param(1, self.work.mask());
+        let mut divisor = if self.work == DType::F64 { negated.to_f64() } else { negated.to(self.work) };
         if self.divisor == Divisor::Padded {
-            divisor = divisor + (count.value(f, self.work) - Count::real(&self.windows).value(f, self.work));
+            divisor = divisor - (count.value(f, self.work) - Count::real(&self.windows).value(f, self.work));
         }
-        divisor.like(self.scale) / divisor
+        divisor.like(-self.scale) / divisor
     }
 
     fn root<'f>(&self, mean: Scalar<'f>, norm: Norm, exponent: f64) -> Scalar<'f> {

@@ -127,11 +127,7 @@ impl Mean {
                 Some(float) => self.by_reciprocal(sum.to(float)),
                 None => self.by_division(sum.to(I64), None),
             },
-            _ if is_exact_in(F64) && self.taps <= 2f64.powi(51 - bits) => {
-                // An integer below 2^51, added to the bits of this number, adds itself to its value.
-                let base = 1.5 * 2f64.powi(52);
-                self.by_reciprocal((sum + base.to_bits() as i64).cast(F64) - base)
-            }
+            _ if is_exact_in(F64) && self.taps <= 2f64.powi(51 - bits) => self.by_reciprocal(sum.to_f64()),
             _ => self.by_division(sum, None),
         }
     }

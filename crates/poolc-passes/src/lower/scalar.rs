@@ -136,6 +136,13 @@ impl<'f> Scalar<'f> {
         if dtype == self.dtype { self } else { self.builder.node(dtype, Expr::Unary(Unary::Bitcast, self.value)) }
     }
 
+    /// An `i64` of less than 2^51 in magnitude, as an `f64`.
+    pub fn to_f64(self) -> Self {
+        // Added to the bits of this number, it adds itself to its value.
+        let base = 1.5 * 2f64.powi(52);
+        (self + base.to_bits() as i64).cast(F64) - base
+    }
+
     /// The same number as another type. Between integers and floats it must fit an `i32`.
     pub fn to(self, dtype: DType) -> Self {
         let from = self.dtype;
