@@ -21,17 +21,12 @@ pub fn expand(code: &mut Emitter, machine: &Machine, ty: Type, gather: &Access, 
     let (near, group) = (loads.near(gather), ty.group_lanes());
     let offsets = gather.offsets(ty).map(|offset| Some(offset?.wrapping_add(gather.base.constant))).collect_vec();
     let base = gather.base.varying();
-    let mut load = |starts: &mut dyn Iterator<Item = Option<i64>>, run: usize| {
-        let cells: SmallVec<[_; 16]> =
-            starts.flat_map(|start| (0..run as i64).map(move |n| Some(start? + n))).collect();
-        code.emit(ty, Expr::Load(access(gather.buffer, &base, &cells)))
-    };
 
     let (lane, first) = offsets.iter().zip(0..).find_map(|(offset, lane)| Some((lane, (*offset)?)))?;
     let (start, readable) = (first - lane, near.around(first));
     let is_one_run = offsets.iter().zip(start..).all(|(offset, next)| offset.is_none_or(|offset| offset == next));
     if is_one_run && readable.start <= start && start + ty.lanes as i64 <= readable.end {
-        return Some(load(&mut std::iter::once(Some(start)), ty.lanes));
+        return Some(load_runs(code, ty, gather.buffer, &base, std::iter::once(Some(start)), ty.lanes));
     }
     if is_one_run && machine.masks_accesses() {
         return None;
@@ -51,18 +46,61 @@ pub fn expand(code: &mut Emitter, machine: &Machine, ty: Type, gather: &Access, 
         1
     };
     let phase = near.phase(gather, sharers);
-    let groups = offsets.chunks(group).map(|lanes| Chunks::cover(lanes, phase, rotates, near));
-    let groups = groups.collect::<Option<Vec<_>>>();
-    let Some(groups) = groups else {
-        return by_masks(code, machine, ty, gather.buffer, &base, &offsets);
+    let cover = |len: usize, phase: i64| -> Option<Vec<Chunks>> {
+        offsets
+            .chunks(group)
+            .map(|lanes| Chunks::cover(lanes, len as i64, phase, rotates && len == group, near))
+            .collect()
+    };
+    if let Some(groups) = cover(group, phase) {
+        return from_chunks(code, ty, gather.buffer, &base, &groups, group);
+    }
+    by_masks(code, machine, ty, gather.buffer, &base, &offsets).or_else(|| {
+        // Few cells may be read around each lane's, so several short chunks share a group.
+        let mut lens = (1..group.ilog2()).rev().map(|log| 1 << log);
+        let (len, groups) = lens.find_map(|len| Some((len, cover(len, 0)?)))?;
+        let steps = |chunks: &Chunks| chunks.starts.len() + 2 * chunks.starts.len().div_ceil(group / len);
+        let pays = groups.iter().map(steps).sum::<usize>() < gather.starts.iter().flatten().count();
+        pays.then(|| from_chunks(code, ty, gather.buffer, &base, &groups, len))?
+    })
+}
+
+/// Loads each group's chunks of `len` cells, side by side, and shuffles their lanes into place.
+fn from_chunks(
+    code: &mut Emitter,
+    ty: Type,
+    buffer: BufferId,
+    base: &Affine,
+    groups: &[Chunks],
+    len: usize,
+) -> Option<Value> {
+    let abreast = ty.group_lanes() / len;
+    // A group that needs fewer chunks repeats one, if that makes its load whole.
+    let spare = groups.iter().find_map(|chunks| chunks.starts.last());
+    let start = |chunks: &Chunks, n: usize| {
+        chunks.starts.get(n).or(chunks.starts.last().or(spare).filter(|_| abreast == 1)).copied()
     };
     let count = groups.iter().map(|chunks| chunks.starts.len()).max()?;
-    // A group that needs fewer chunks repeats one, so that every load is whole.
-    let spare = groups.iter().find_map(|chunks| chunks.starts.last().copied());
-    let start = |chunks: &Chunks, n: usize| chunks.starts.get(n).or(chunks.starts.last()).copied().or(spare);
-    let vectors = (0..count).map(|n| load(&mut groups.iter().map(|chunks| start(chunks, n)), group)).collect_vec();
-    let sources = groups.iter().flat_map(|chunks| chunks.sources.iter().copied()).collect_vec();
-    Some(shuffle::within_groups(code, vectors, &sources))
+    let load = |first: usize| {
+        let starts = groups.iter().flat_map(|chunks| (first..first + abreast).map(move |n| start(chunks, n)));
+        load_runs(code, ty, buffer, base, starts, len)
+    };
+    let vectors = (0..count).step_by(abreast).map(load).collect_vec();
+    let sources = groups.iter().flat_map(|chunks| &chunks.sources);
+    let picks = sources.map(|source| source.map(|(chunk, place)| (chunk / abreast, chunk % abreast * len + place)));
+    Some(shuffle::within_groups(code, vectors, &picks.collect_vec()))
+}
+
+fn load_runs(
+    code: &mut Emitter,
+    ty: Type,
+    buffer: BufferId,
+    base: &Affine,
+    starts: impl Iterator<Item = Option<i64>>,
+    len: usize,
+) -> Value {
+    let cells: SmallVec<[_; 16]> = starts.flat_map(|start| (0..len as i64).map(move |n| Some(start? + n))).collect();
+    code.emit(ty, Expr::Load(access(buffer, base, &cells)))
 }
 
 /// Whether lanes this far apart come from chunks that lie end to end, in which no two of them have the same place.
@@ -111,8 +149,8 @@ struct Chunks {
 }
 
 impl Chunks {
-    fn cover(lanes: &[Option<i64>], phase: i64, end_to_end: bool, near: &Neighbours) -> Option<Self> {
-        let (len, mut starts) = (lanes.len() as i64, SmallVec::<[i64; 4]>::new());
+    fn cover(lanes: &[Option<i64>], len: i64, phase: i64, end_to_end: bool, near: &Neighbours) -> Option<Self> {
+        let mut starts = SmallVec::<[i64; 4]>::new();
         let holder =
             |starts: &[i64], offset: i64| starts.iter().position(|&start| (start..start + len).contains(&offset));
         for &offset in lanes.iter().flatten().sorted_unstable() {

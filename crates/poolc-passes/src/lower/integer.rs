@@ -2,16 +2,18 @@
 
 use super::chain::{Chain, Reduction, Tensor};
 use super::count::Count;
-use super::scalar::{Builder, Scalar, fraction_bits, single, tuple};
+use super::scalar::{Builder, ROUNDER, Scalar, fraction_bits, single, tuple};
 use crate::Error;
 use poolc_ir::DType::{self, *};
 use poolc_ir::pool::{Divisor, Pool};
 use poolc_ir::{Binary, Reducer, Unary};
 
-/// An `i64` is summed as two limbs of this width.
+/// An `i64` is divided as two limbs of this width.
 const LIMB_BITS: u32 = 32;
 /// Beyond this, 16 bits are too few to divide a sum of bytes.
 const MOST_SHORT_DIVISOR: i64 = 128;
+/// Up to here, an `f64` quotient of about a limb's size is nearer to the true one than to a false tie.
+const MOST_FLOAT_DIVISOR: f64 = (1 << 16) as f64;
 const MAX_TAPS: f64 = (1u64 << 31) as f64;
 const MAX_DIVISOR: f64 = (1u64 << 53) as f64;
 
@@ -48,7 +50,7 @@ pub fn mean(
     let mean = Mean { dtype: pool.dtype, taps, count, truncate, saturates };
     let map = tuple(|f| match accumulator {
         Some(accumulator) => vec![x.param(f, 0).to(accumulator)],
-        None => limbs(x.param(f, 0)).into(),
+        None => vec![limbs(x.param(f, 0))[0], x.param(f, 0)],
     });
     let finish = single(|f| match accumulator {
         Some(accumulator) => {
@@ -132,18 +134,21 @@ impl Mean {
         }
     }
 
-    fn of_limbs<'f>(&self, high: Scalar<'f>, low: Scalar<'f>) -> Scalar<'f> {
-        if self.truncate || self.saturates || !self.fits_floats() {
+    /// From the sum of the high limbs, and the sum of the values, which has wrapped.
+    fn of_limbs<'f>(&self, high: Scalar<'f>, wrapped: Scalar<'f>) -> Scalar<'f> {
+        let low = wrapped - (high << LIMB_BITS);
+        if self.truncate || self.saturates || self.count.most > MOST_FLOAT_DIVISOR {
             return self.by_division(high, Some(low));
         }
         if let Some(by) = self.power_of_two().map(u64::ilog2).filter(|&by| by > 0) {
             return (high << (LIMB_BITS - by)) + Self::by_shift(low, by);
         }
-        // With 2^63 added to the mean, nothing is negative.
-        let divisor = self.divisor(high.builder, I64);
-        let (leading, rest) = divide_as_floats(high + (divisor << (LIMB_BITS - 1)), divisor);
-        let (trailing, rest) = divide_as_floats((rest << LIMB_BITS) + low, divisor);
-        half_to_even((leading << LIMB_BITS) + trailing, rest, divisor) ^ i64::MIN
+        // The first digit need only be near, for the second makes up for it. That one decides a tie, being the lower.
+        let divisor = self.divisor(high.builder, F64);
+        let leading = high.to_f64() * (divisor.like(1.0) / divisor) + ROUNDER;
+        let taken = ((leading - ROUNDER) * divisor + ROUNDER).cast(I64) << LIMB_BITS;
+        let trailing = ((wrapped - taken).to_f64() / divisor + ROUNDER).cast(I64) - ROUNDER.to_bits() as i64;
+        (leading.cast(I64) << LIMB_BITS) + trailing
     }
 
     fn power_of_two(&self) -> Option<u64> {

@@ -5,6 +5,9 @@ use poolc_ir::{Binary, Compare, Expr, Formula, Unary, Value};
 use std::cell::RefCell;
 use std::ops;
 
+/// Adding this `f64` rounds a number of less than 2^51 to a whole one, which is then added to its bits.
+pub const ROUNDER: f64 = (3u64 << 51) as f64;
+
 /// A formula being written.
 #[derive(Default)]
 pub struct Builder(RefCell<Formula>);
@@ -138,9 +141,7 @@ impl<'f> Scalar<'f> {
 
     /// An `i64` of less than 2^51 in magnitude, as an `f64`.
     pub fn to_f64(self) -> Self {
-        // Added to the bits of this number, it adds itself to its value.
-        let base = 1.5 * 2f64.powi(52);
-        (self + base.to_bits() as i64).cast(F64) - base
+        (self + ROUNDER.to_bits() as i64).cast(F64) - ROUNDER
     }
 
     /// The same number as another type. Between integers and floats it must fit an `i32`.
