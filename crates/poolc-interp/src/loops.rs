@@ -2,7 +2,7 @@
 
 use crate::Error;
 use crate::memory::{Garbage, Lane, Memory};
-use poolc_ir::{Access, Affine, Binary, DType, Expr, Func, Loop, Op, Value};
+use poolc_ir::{Access, Affine, Binary, DType, Expr, Func, Loop, Op, Unary, Value};
 use std::ops::Range;
 
 pub struct Interpreter<'a> {
@@ -118,9 +118,17 @@ impl<'a> Interpreter<'a> {
     }
 }
 
+/// Whether these are the bits of an `f32` NaN with more payload than a `bf16` holds.
+fn is_long_nan(bits: u64) -> bool {
+    f32::from_bits(bits as u32).is_nan() && bits as u16 != 0
+}
+
 /// One lane of a lane-wise op whose result is a `dtype`.
 pub fn arithmetic(expr: &Expr, dtype: DType, dtype_of: impl Fn(Value) -> DType, lane: impl Fn(Value) -> Lane) -> Lane {
     match *expr {
+        Expr::Unary(Unary::Convert, a) if dtype == DType::Bf16 && lane(a).is_ok_and(is_long_nan) => {
+            Err(Garbage::Unspecified)
+        }
         Expr::Unary(op, a) => Ok(op.apply(dtype_of(a), dtype, lane(a)?)),
         // Masking is one way to drop a lane.
         Expr::Binary(Binary::And, a, b) if matches!((lane(a), lane(b)), (Ok(0), _) | (_, Ok(0))) => Ok(0),

@@ -15,7 +15,8 @@ pub enum Unary {
     /// The same bits as another type of the same width.
     Bitcast,
     /// The same number as another type. Integers extend by the source's sign and narrow by wrapping; floats round
-    /// half to even. A float that is NaN or out of range gives an unspecified `i32`.
+    /// half to even. A float that is NaN or out of range gives an unspecified `i32`. A NaN gives an unspecified `bf16`
+    /// unless its lower half is clear, as it is in any NaN that `Add`, `Sub`, `Mul`, `Div` or `Sqrt` makes of `bf16`s.
     Convert,
     ShiftLeft(u8),
     /// Shifts zeros in.

@@ -47,9 +47,7 @@ pub fn from_bf16(code: &mut Emitter, half: Value) -> Value {
 
 pub fn to_bf16(code: &mut Emitter, float: Value) -> Value {
     let bits = code.unary(Bitcast, I32, float);
-    let is_nan = code.emit(code.func.type_of(bits), Expr::Compare(Compare::Unordered, float, float));
     let rounded = nudge(code, bits, 16);
-    let rounded = code.binary(Or, rounded, is_nan);
     let half = code.unary(ShiftRight(16), I32, rounded);
     code.unary(Convert, U16, half)
 }
