@@ -96,6 +96,8 @@ pub struct Term {
     pub taps: Vec<Taps>,
     /// From the sources' elements at a tap to the reducer's tuple. Its coordinates are the tap's, once folded.
     pub map: Formula,
+    /// A promise that no tap's tuple stands for "no data", which saves a reducer with indices a test.
+    pub is_full: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -100,13 +100,14 @@ impl Long {
         let mut region = Region::whole(outer.region.size.clone());
         region.size[self.axis] = len;
         let partial = Partial::allocate(func, outer.dtypes(), &region);
-        let readers = spans.iter().map(|&span| {
-            let mut taps = same_cells(&region.size);
+        let (size, writer) = (region.size.clone(), partial.writer(outer, region, terms));
+        let reader = |&span: &Span| {
+            let mut taps = same_cells(&size);
             taps[self.axis].span = span;
-            partial.term(taps)
-        });
-        let readers = readers.collect();
-        (partial.writer(outer, region, terms), readers)
+            partial.reader(&writer, taps)
+        };
+        let readers = spans.iter().map(reader).collect();
+        (writer, readers)
     }
 
     fn runs(&self, func: &mut Func, outer: &Window, length: i64) -> (Window, Vec<Term>) {

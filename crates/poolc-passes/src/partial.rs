@@ -23,8 +23,23 @@ impl Partial {
     }
 
     pub fn term(&self, taps: Vec<Taps>) -> Term {
-        Term { sources: self.views.clone(), taps, map: Formula::identity(self.dtypes.iter().copied()) }
+        Term { sources: self.views.clone(), taps, map: Formula::identity(self.dtypes.iter().copied()), is_full: false }
     }
+
+    /// The same, for taps that stay within what `writer` has stored here.
+    pub fn reader(&self, writer: &Window, taps: Vec<Taps>) -> Term {
+        let meets_data =
+            |term: &Term| term.taps.iter().zip(&writer.region.size).all(|(taps, &size)| never_empty(taps, size));
+        Term { is_full: writer.terms.iter().any(|term| term.is_full && meets_data(term)), ..self.term(taps) }
+    }
+}
+
+/// Whether each of the first `size` cells has a tap.
+fn never_empty(taps: &Taps, size: i64) -> bool {
+    // Between two windows that meet the data, only one that steps right over it misses it.
+    let may_step_over =
+        matches!(&taps.edge, Edge::Clip(cells) if taps.span.step > cells.end.saturating_sub(cells.start));
+    !may_step_over && taps.span.fewest_taps() > 0 && [0, size - 1].iter().all(|&at| taps.count(&at.into()).constant > 0)
 }
 
 /// Taps that read each cell of a whole tensor from the cell with the same coordinates.

@@ -14,7 +14,7 @@ use crate::partial::{Partial, is_whole, reduced_axes, same_cells};
 use crate::scope::rewrite_windows;
 use crate::{Error, Scheduler};
 use itertools::Itertools;
-use poolc_ir::{Edge, Expr, Func, Op, Region, Span, Taps, Term, Window};
+use poolc_ir::{Edge, Expr, Func, Op, Region, Span, Taps, Window};
 
 /// Padding that is less than one part in so many of its axis is cheap to carry through the stages.
 const SMALL_PADDING: i64 = 32;
@@ -80,8 +80,9 @@ pub fn split(func: &mut Func, window: &Window, stages: &[Vec<usize>]) -> Result<
             taps[axis] = later[axis].clone();
             size[axis] = window.region.size[axis];
         }
-        let previous: Term = std::mem::replace(&mut term, partial.term(taps));
-        chain.push(partial.writer(window, region, vec![previous]));
+        let writer = partial.writer(window, region, vec![term]);
+        term = partial.reader(&writer, taps);
+        chain.push(writer);
     }
     chain.push(Window { terms: vec![term], ..window.clone() });
     Ok(chain)

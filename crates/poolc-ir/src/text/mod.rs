@@ -41,7 +41,7 @@
 //! element  a number, inf, -inf, nan, or its bits as 0x...
 //! region   [(size [at origin]?),*]
 //! view     %buffer(stride,*)  or  %buffer(stride,*)[offset]
-//! term     term view,* taps [taps,*] [formula]?       without a formula: the sources' elements
+//! term     term view,* taps [taps,*] [full]? [formula]?       without a formula: the sources' elements
 //! output   output view [formula]?                     without one: the nth output stores the nth component
 //! taps     _  or  start..end [scale n]? [divisor n]? [step n]? [clip n..n | edge|reflect|symmetric|wrap extent]?
 //! formula  { (%value = expr : dtype)* window.yield %value,* }

@@ -179,7 +179,8 @@ impl Printer<'_, '_> {
         let (reducer, region) = (name_of(REDUCERS, window.reducer), self.region(&window.region));
         self.nested(format!("window.reduce {reducer} {region}{lanes} : {tuple}"), |printer| {
             for term in &window.terms {
-                let head = format!("term {} taps [{}]", printer.views(&term.sources), list(&term.taps));
+                let full = if term.is_full { " full" } else { "" };
+                let head = format!("term {} taps [{}]{full}", printer.views(&term.sources), list(&term.taps));
                 printer.formula(head, &term.map, Some(default_map(printer.func, &term.sources)))?;
             }
             window.extras.iter().try_for_each(|view| printer.line(format!("extra {}", printer.view(view))))?;

@@ -46,7 +46,8 @@ impl Parser<'_> {
             while parser.at.eat("term") {
                 let sources = parser.references(Self::view)?;
                 let taps = parser.after("taps", |parser| parser.list("[", "]", Self::taps))?;
-                terms.push(Term { map: parser.formula(Some(default_map(&parser.func, &sources)))?, sources, taps });
+                let (is_full, map) = (parser.at.eat("full"), default_map(&parser.func, &sources));
+                terms.push(Term { map: parser.formula(Some(map))?, sources, taps, is_full });
             }
             while parser.at.eat("extra") {
                 extras.push(parser.view()?);

@@ -129,12 +129,14 @@ fn has_overhang(axis: &Axis) -> bool {
 /// Whether each window already holds the cells that its padding copies.
 fn copies_within_windows(axis: &Axis, fold: Fold) -> bool {
     let (span, (before, after)) = (axis.span(), axis.pads());
-    let pad = before.max(after);
-    let cells = match fold {
-        Fold::Edge => 1,
-        Fold::Symmetric => pad,
-        Fold::Reflect => pad + 1,
-        Fold::Wrap => return pad == 0,
+    // How far the outermost windows reach into the data.
+    let (low, high) = (span.end, axis.extent - span.first(&(axis.outputs() - 1).into()).constant);
+    let holds_copied = |pad: i64, reach: i64| match fold {
+        _ if pad == 0 => true,
+        Fold::Edge => span.step == 1 && reach > 0,
+        Fold::Symmetric => span.step == 1 && reach >= pad,
+        Fold::Reflect => span.step == 1 && reach > pad,
+        Fold::Wrap => false,
     };
-    pad == 0 || (span.step == 1 && !has_overhang(axis) && pad + cells <= span.most_taps())
+    holds_copied(before, low) && holds_copied(after, high)
 }

@@ -50,7 +50,8 @@ impl Reduction {
     ) -> Self {
         let dtypes: Vec<_> = map.results.iter().map(|&result| map.dtype_of(result)).collect();
         let taps = taps.filter(|taps| taps.iter().all(|taps| taps.span.most_taps() > 0));
-        let terms = taps.map(|taps| Term { sources: views(sources), taps, map: map.clone() }).collect();
+        let is_full = reducer.index_component().is_some();
+        let terms = taps.map(|taps| Term { sources: views(sources), taps, map: map.clone(), is_full }).collect();
         Self { reducer, empty: reducer.identity(&dtypes), terms }
     }
 

@@ -128,11 +128,7 @@ impl Extreme<'_> {
             true => lane.encode_float(dtype.decode_float(self.empty)),
             false => lane.encode_int(dtype.decode_int(self.empty)),
         };
-        single(|f| {
-            let value = self.unless_empty(windows, f.param(0, lane), lane, empty);
-            // A winner needs no rounding, which for this type takes several instructions.
-            if (lane, dtype) == (F32, Bf16) { (value.cast(I32) >> 16).to(U16).cast(Bf16) } else { value.to(dtype) }
-        })
+        single(|f| self.unless_empty(windows, f.param(0, lane), lane, empty).exactly(dtype))
     }
 
     /// Gives `empty` to windows without data, unless the reducer's identity already does. Both are bits of `dtype`.

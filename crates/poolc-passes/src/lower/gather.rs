@@ -59,7 +59,11 @@ pub fn add(
     let values = &chain.converted(values, if most_windows(pool) > 2 { work } else { values.dtype })?;
     // Adding -0 changes nothing, so it can be skipped. A scatter starts from 0, which turns a total of -0 into 0.
     let map = single(|f| f.number(work, -0.0).unless(is_named(indices, f, weights), values.param(f, 1).to(work)));
-    let finish = single(|f| (f.param(0, work) + 0.0).to(target.dtype));
+    let is_exact = most_windows(pool) == 1 && values.dtype == target.dtype;
+    let finish = single(|f| {
+        let total = f.param(0, work) + 0.0;
+        if is_exact { total.exactly(target.dtype) } else { total.to(target.dtype) }
+    });
     chain.reduce(windows(Reducer::Sum, pool, &[indices, values], map), &[], vec![(target, finish)]);
     Ok(())
 }

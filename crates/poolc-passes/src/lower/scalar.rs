@@ -139,6 +139,11 @@ impl<'f> Scalar<'f> {
         if dtype == self.dtype { self } else { self.builder.node(dtype, Expr::Unary(Unary::Bitcast, self.value)) }
     }
 
+    /// The same number as a type that holds it. It needs no rounding, which for `bf16` takes several instructions.
+    pub fn exactly(self, dtype: DType) -> Self {
+        if (self.dtype, dtype) == (F32, Bf16) { (self.cast(I32) >> 16).to(U16).cast(Bf16) } else { self.to(dtype) }
+    }
+
     /// An `i64` of less than 2^51 in magnitude, as an `f64`.
     pub fn to_f64(self) -> Self {
         (self + ROUNDER.to_bits() as i64).cast(F64) - ROUNDER

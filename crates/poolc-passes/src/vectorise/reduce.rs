@@ -9,7 +9,7 @@ use super::{Block, Tuple};
 use crate::edges::Stretch;
 use itertools::Itertools;
 use poolc_ir::window::Fold;
-use poolc_ir::{Affine, Carry, Edge, Expr, Interval, Loop, Op, Reducer, Term, Type};
+use poolc_ir::{Affine, Carry, Edge, Interval, Loop, Op, Reducer, Term, Type};
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 use std::borrow::Cow;
@@ -113,8 +113,6 @@ impl Block<'_> {
             walk.runs[axis].as_ref().map(|runs| &runs[lanes.coordinate(cell, axis) as usize])
         };
         let has_tap = |cell, axis: usize| run(cell, axis).is_some_and(|run| run.numbers.contains(&walk.numbers[axis]));
-        // An index that the map makes up names a real cell; one that it loads may stand for no data.
-        let has_data = walk.term.map.nodes.iter().any(|node| matches!(node.1, Expr::Position(_)));
         let lane_folds: SmallVec<[_; 6]> = (0..walk.at.len()).map(|axis| self.lane_fold(walk, axis)).collect();
         let at = self.folded(walk, &lane_folds);
         let tap = |cells: &Vec<usize>| {
@@ -131,7 +129,7 @@ impl Block<'_> {
             let cells = Cells { present: &present, shift: &shift, targets: targets.as_ref(), ..row(&at) };
             present.contains(&true).then(|| {
                 let loaded: Tuple = walk.term.sources.iter().map(|view| self.load(view, &cells)).collect();
-                Reduced { tuple: self.apply(&walk.term.map, &loaded, &cells), has_data }
+                Reduced { tuple: self.apply(&walk.term.map, &loaded, &cells), has_data: walk.term.is_full }
             })
         };
         lanes.vectors.iter().map(tap).collect()
