@@ -362,6 +362,17 @@ fn dumps_and_objects_need_not_be_for_this_cpu() {
     }
 }
 
+/// The tile suits only a scatter, and the cost model would rather gather.
+#[test]
+fn a_forced_tile_decides_between_gather_and_scatter() {
+    let pool = Description::max().shape([64, 64, 32]).layout("HWC").kernel(2).pool().unwrap();
+    let gathers = |schedule: &str| {
+        let options = Options { schedule: schedule.parse().unwrap(), ..Options::default() };
+        Lowered::new(&pool, Direction::Backward, &options).unwrap().schedule().gather
+    };
+    assert_eq!([gathers("{}"), gathers(r#"{"tile": [33, 33, 32]}"#)], [Some(true), Some(false)]);
+}
+
 #[test]
 fn a_header_declares_wide_indices_however_the_kernel_reads_them() {
     let pool = Description::max().shape([6]).kernel(2).pool().unwrap();

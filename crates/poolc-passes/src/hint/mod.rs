@@ -9,7 +9,7 @@ use itertools::Itertools;
 use poolc_ir::{Access, BufferId, Expr, Func, Machine, Op, Role};
 
 pub fn run(func: &mut Func, scheduler: &mut Scheduler) -> Result<(), Error> {
-    if scheduler.streams(func) {
+    if scheduler.is_streamed(func) {
         for id in (0..func.buffers.len() as u32).map(BufferId) {
             let suits = is_filled_by_lines(func, id, &scheduler.machine) && !may_stall(func, id, &func.body);
             func.buffers[id.0 as usize].is_streamed = suits;

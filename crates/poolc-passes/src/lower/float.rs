@@ -15,8 +15,6 @@ use std::ops::RangeInclusive;
 const F32_POWERS: RangeInclusive<f64> = 0.5..=4.0;
 /// One of these over another is a normal `f32`.
 const F32_FACTORS: RangeInclusive<f64> = 1e-18..=1e18;
-/// Weights of more bytes than this leave the caches between their two uses.
-const MOST_UNCUT_BYTES: f64 = (8 << 20) as f64;
 
 pub struct Total<'p> {
     pool: &'p Pool,
@@ -173,9 +171,7 @@ impl<'p> Total<'p> {
             let is_zero = if norm.p > 0.0 { mean.equals(0.0) } else { mean.abs().equals(f64::INFINITY) };
             weight.scaled(self.root(mean, norm, 1.0 / norm.p - 1.0)).unless(is_zero, 0.0)
         });
-        // An op with an extra cannot compute a halo, so no tile cuts its pooled axes. That matters once they are large.
-        let uncut = self.pool.axes.iter().skip_while(|axis| axis.window.is_none()).map(|axis| axis.outputs() as f64);
-        if uncut.product::<f64>() * self.work.bytes() as f64 <= MOST_UNCUT_BYTES {
+        if !self.wants_halos() {
             chain.reduce(sums, &[dy], vec![(&weights, weight)]);
         } else {
             let sums = chain.components(sums, &dy.shape)?;
@@ -183,6 +179,16 @@ impl<'p> Total<'p> {
             chain.reduce_into(Reduction::new(Reducer::Copy, &sources, same_cells(&dy.shape), weight), &weights);
         }
         Ok(weights)
+    }
+
+    /// An op with an extra cannot compute a halo, so no tile cuts its pooled axes. A further op spares it the extra.
+    /// That pays once those axes are past the last cache, or past L2 if there are far fewer windows than cells.
+    fn wants_halos(&self) -> bool {
+        let uncut = || self.pool.axes.iter().skip_while(|axis| axis.window.is_none());
+        let cells: f64 = uncut().map(|axis| axis.extent as f64).product();
+        let windows: f64 = uncut().map(|axis| axis.outputs() as f64).product();
+        let most_bytes = if 3.0 * windows <= cells { 1 << 18 } else { 1 << 23 };
+        windows > 1.0 && cells * self.work.bytes() as f64 > f64::from(most_bytes)
     }
 
     /// From the gradient of a cell's term, over `p`, to that of the cell.

@@ -1,12 +1,13 @@
 //! The interpreter must give the same answer before the pass, when it is the oracle, and after it.
 
 use super::{function, run};
+use crate::tile::Chain;
 use crate::{Error, Schedule, Scheduler};
 use fastrand::Rng;
 use poolc_ir::DType::{self, *};
 use poolc_ir::pool::{Axis, Border, Direction, Divisor, Geometry, IndexSpace, Pool, Reduce};
-use poolc_ir::window::Fold;
-use poolc_ir::{Func, Machine, Op, Role, Window, verify};
+use poolc_ir::window::{Edge, Fold};
+use poolc_ir::{Buffer, Func, Machine, Op, Role, Window, verify};
 
 const AVERAGE: Reduce = Reduce::Mean { divisor: Divisor::Summed, scale: 1.0, truncate: false };
 
@@ -68,7 +69,9 @@ fn interpret(func: &Func, inputs: &[Vec<u64>]) -> Option<Vec<(DType, Vec<u64>)>>
     let bytes = |dtype: DType, elements: &[u64]| -> Vec<u8> {
         elements.iter().flat_map(|bits| bits.to_le_bytes().into_iter().take(dtype.bytes())).collect()
     };
-    let inputs: Vec<_> = buffers(Role::In).zip(inputs).map(|(buffer, data)| bytes(buffer.dtype, data)).collect();
+    // A gather takes its indices as halves.
+    let given = |buffer: &Buffer| if buffer.name == "indices" { I64 } else { buffer.dtype };
+    let inputs: Vec<_> = buffers(Role::In).zip(inputs).map(|(buffer, data)| bytes(given(buffer), data)).collect();
     let mut outputs: Vec<_> = buffers(Role::Out).map(|it| bytes(it.dtype, &vec![1; it.len as usize])).collect();
     let (inputs, mut slices) = (Vec::from_iter(inputs.iter().map(|it| &it[..])), vec![]);
     slices.extend(outputs.iter_mut().map(|it| &mut it[..]));
@@ -299,7 +302,7 @@ fn a_gather_takes_just_the_indices_in_their_windows() {
             let indices = (0..6).map(|at| if at == window { index } else { -1 } as u64);
             interpret(&func, &[vec![1; 6], indices.collect()]).is_some()
         };
-        Vec::from_iter((-6..30).chain([1 << 32, i64::MIN]).filter(is_taken))
+        Vec::from_iter((-6..30).chain([1 << 32, (1 << 32) - 1, -1 << 32, i64::MIN]).filter(is_taken))
     };
     assert_eq!(taken(0), [-1, 0, 1, 4, 5]);
     assert_eq!(taken(3), [-1, 5, 6, 7, 9, 10, 11, 13, 14, 15]);
@@ -310,7 +313,7 @@ fn a_gather_takes_just_the_indices_in_their_windows() {
 fn integer_means_round_exactly_at_and_beside_ties() {
     let rng = &mut Rng::with_seed(2);
     for dtype in [U8, I8, U16, I16, I32, I64] {
-        for taps in [2, 6, 9, 14, 30, 34, 81, 98, 128, 254, 255, 258, 8190, 8194] {
+        for taps in [2, 6, 9, 14, 30, 34, 81, 98, 128, 254, 255, 258, 8190, 8194, 65534] {
             let (windows, mut x) = (if taps < 1000 { 60 } else { 9 }, vec![]);
             for window in 0..windows {
                 let below =
@@ -321,6 +324,30 @@ fn integer_means_round_exactly_at_and_beside_ties() {
             assert!(check(&dense(&pool, Direction::Forward), &[x]));
         }
     }
+}
+
+/// A border that is ignored leaves clipped taps and no copy.
+#[test]
+fn an_extreme_ignores_a_border_only_if_it_changes_nothing() {
+    let is_ignored = |fold, pad, has_indices: bool| {
+        let mut pool = Pool { border: Border::Fold(fold), ..indexed(&[slide(9, 4, 1, pad)], &[1]) };
+        pool.indices = pool.indices.filter(|_| has_indices);
+        matches!(only_window(&dense(&pool, Direction::Forward)).terms[0].taps[0].edge, Edge::Clip(_))
+    };
+    for (fold, most) in [(Fold::Reflect, 1), (Fold::Symmetric, 2), (Fold::Edge, 3)] {
+        assert!(is_ignored(fold, most, false) && !is_ignored(fold, most + 1, false), "{fold:?}");
+        assert_eq!(is_ignored(fold, most, true), fold == Fold::Edge);
+    }
+}
+
+#[test]
+fn a_large_norm_has_a_gradient_that_tiles_can_cut() {
+    let norm = Reduce::Lp { p: 2.0, abs: true, divisor: Divisor::Constant(1.0), scale: 1.0 };
+    let func = dense(&plain(F32, norm, &[slide(1 << 17, 5, 4, 1)]), Direction::Backward);
+    assert_eq!(Chain::of(&lowered(&func, false)).unwrap().grain(0), 4);
+    let rng = &mut Rng::with_seed(3);
+    let mut cells = |buffer: &Buffer| (0..buffer.len).map(|_| F32.encode_float(rng.f64() + 1.0)).collect();
+    assert!(check(&func, &Vec::from_iter(func.buffers[..2].iter().map(&mut cells))));
 }
 
 #[test]

@@ -169,13 +169,13 @@ impl Axis {
     }
 
     /// For the first lane axis: lengths that fill these numbers of vectors, given `inner` lanes for each cell.
-    pub fn lane_cuts(&self, width: i64, inner: i64, vectors: &[i64], is_streamed: bool) -> Cuts {
+    pub fn lane_cuts(&self, width: i64, inner: i64, vectors: &[i64], has_streams: bool) -> Cuts {
         let whole = width / gcd(width, inner);
         let unit = whole / gcd(whole, self.span.divisor) * self.span.divisor;
         let lengths = vectors.iter().map(|&units| unit.saturating_mul(units)).filter(|&length| length < self.size);
         // Windows that repeat only after a long period must be unrolled that far, or have no lanes. Streams need
         // whole rows.
-        let most = (if self.span.divisor > 1 || is_streamed { 128 } else { 32 } * width / inner).max(1);
+        let most = (if self.span.divisor > 1 || has_streams { 128 } else { 32 } * width / inner).max(1);
         let lengths = lengths.chain([self.size]).filter(|&length| length <= most);
         lengths.map(|length| self.lane_cut(length)).filter(|cut| !cut.is_moving).collect()
     }

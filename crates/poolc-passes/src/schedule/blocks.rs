@@ -3,7 +3,8 @@
 use super::Block;
 use super::axis::{Axis, Cut, Cuts};
 use super::memory::Site;
-use super::price::{Lanes, Model};
+use super::price::Model;
+use super::row::Lanes;
 use crate::scope::Scope;
 use crate::vectorise::{overlaps, shifted_axis};
 use poolc_ir::Window;
@@ -60,11 +61,11 @@ impl Model<'_> {
         let nearest_row = (0..self.axes.len()).filter(|axis| !lanes.axes.contains(axis)).rfind(is_plain_row);
         let vectors: &[i64] =
             if lanes.shifted.is_some() { &[2, 4, 8, 12, 16, 24] } else { &[1, 2, 3, 4, 6, 8, 12, 16, 24] };
-        let is_streamed = self.tap_streams(self.cells(lanes.axes.clone())) > 1;
+        let has_streams = self.tap_streams(self.cells(lanes.axes.clone())) > 1;
         let is_interleaved = |axis: usize| lanes.ways.is_some() && lanes.shifted == Some(axis);
         let options = |(n, axis): (usize, &Axis)| match lanes.axes.contains(&n) {
             true if n == lanes.axes.start && lanes.ways.is_some() => axis.interleaved_cuts(self.width, lanes.inner),
-            true if n == lanes.axes.start => axis.lane_cuts(self.width, lanes.inner, vectors, is_streamed),
+            true if n == lanes.axes.start => axis.lane_cuts(self.width, lanes.inner, vectors, has_streams),
             true => Cuts::from_iter(Some(axis.lane_cut(axis.size)).filter(|cut| !cut.is_moving || is_interleaved(n))),
             false => match lanes.across {
                 Some((across, rows)) if across == n => Cuts::from_slice(&[axis.row_cut(rows)]),

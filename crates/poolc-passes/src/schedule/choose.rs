@@ -2,7 +2,8 @@
 
 use super::memory::{Site, overlap};
 use super::rates::*;
-use super::{Block, Factor, blocks, price, tiles};
+use super::work::{is_long, stalled, work};
+use super::{Block, Factor, blocks, tiles};
 use crate::factor::long_axis;
 use crate::partial::reduced_axes;
 use crate::scan::{longest_block, sliding_axis};
@@ -53,8 +54,8 @@ pub fn gathers(machine: &Machine, gathered: &Func, scattered: &Func) -> bool {
     };
     // Only a gather can stream.
     let site = Site { machine, buffers: &gathered.buffers };
-    let streams = matches!(gathered.body.last(), Some(Op::Window(last)) if site.streams_target(last));
-    let saved = if streams { site.written() * site.rate(1.0) * STREAMED } else { 0.0 };
+    let is_streamed = matches!(gathered.body.last(), Some(Op::Window(last)) if site.is_target_streamed(last));
+    let saved = if is_streamed { site.written() * site.rate(1.0) * STREAMED } else { 0.0 };
     cycles(gathered) - saved < cycles(scattered)
 }
 
@@ -87,12 +88,10 @@ pub fn stages(site: Site, window: &Window) -> Vec<Vec<usize>> {
         options.push(inner_first(apart));
     }
     options.insert(0, vec![axes]);
-    if price::work(&window.terms[0].map) > LOAD + STORE || separate::is_strided(window) {
+    if work(&window.terms[0].map) > LOAD + STORE || separate::is_strided(window) {
         options.extend(options.clone().into_iter().take(2).map(|stages| [vec![vec![]], stages].concat()));
     }
-    if separate::is_transposed(window)
-        || window.outputs.iter().any(|output| price::is_long(price::work(&output.finish)))
-    {
+    if separate::is_transposed(window) || window.outputs.iter().any(|output| is_long(work(&output.finish))) {
         options.extend(options.clone().into_iter().map(|stages| [stages, vec![vec![]]].concat()));
     }
     if options.len() == 1 {
@@ -212,8 +211,8 @@ fn scan_cycles(site: Site, window: &Window, axis: usize) -> Option<(Vec<i64>, f6
     let strip: i64 = block[axis + 1..].iter().product();
     let wait = if strip % lanes == 0 { SCAN_ROW } else { RAGGED_SCAN_ROW } * lanes as f64 / strip as f64;
     let row = ((strip - 1) / lanes + 1) as f64;
-    let work = |formula| price::stalled(price::work(formula), row) * row * lanes as f64 / strip as f64;
-    let (map, finishes) = (work(&window.terms[0].map), window.outputs.iter().map(|to| work(&to.finish)));
+    let cycles = |formula| stalled(work(formula), row) * row * lanes as f64 / strip as f64;
+    let (map, finishes) = (cycles(&window.terms[0].map), window.outputs.iter().map(|to| cycles(&to.finish)));
     // Each tap is mapped for the scan before the cut and for the one after it.
     let formulas = ((2.0 + shared) * map + finishes.sum::<f64>()) / window.empty.len() as f64;
     // Its rows run across a transposed target, so each lane is stored on its own.

@@ -47,13 +47,13 @@ impl Site<'_> {
     }
 
     /// Whether the outputs would leave the caches before a caller could read them there.
-    pub fn streams(self) -> bool {
+    pub fn is_streamed(self) -> bool {
         self.machine.takes_hints() && self.written().max(self.traffic() / 2.0) > LAST_CACHE_BYTES as f64
     }
 
     /// Whether the stores of an op can go past the caches. Its rows must be whole lines of an output.
-    pub fn streams_target(self, window: &Window) -> bool {
-        let Some(Output { view, .. }) = window.outputs.first().filter(|_| self.streams()) else { return false };
+    pub fn is_target_streamed(self, window: &Window) -> bool {
+        let Some(Output { view, .. }) = window.outputs.first().filter(|_| self.is_streamed()) else { return false };
         let buffer = self.buffers.get(view.buffer.0 as usize).filter(|buffer| buffer.role == Role::Out);
         let mut pitches = view.strides.iter().zip(&window.region.size).filter(|axis| *axis.0 != 1 && *axis.1 > 1);
         buffer.is_some_and(|buffer| pitches.all(|axis| axis.0 % buffer.cells_in(Machine::LINE_BYTES as i64) == 0))

@@ -2,9 +2,19 @@
 
 use super::axis::{Axis, Cut};
 use super::memory::{PAGE_BYTES, Rows};
-use super::price::{Lanes, Model, Row};
+use super::price::Model;
 use super::rates::*;
+use super::row::{Lanes, Row};
 use poolc_ir::Machine;
+
+pub struct Misses {
+    /// How long a block waits for its arguments.
+    pub cycles: f64,
+    /// How many separate rows it reads.
+    pub rows: f64,
+    /// The bytes of the target that are fetched only because this block's stores cannot be streamed.
+    pub fetched: f64,
+}
 
 impl Model<'_> {
     /// A loop over taps that takes only a piece of each row fetches some of what lies beside it, long before its turn.
@@ -44,21 +54,7 @@ impl Model<'_> {
         if cuts[n].length < self.axes[n].size { rows * (1.0 - filled).max(0.0) * swept.evicted(0.0) } else { 0.0 }
     }
 
-    /// What each line of a target loses against streamed stores at their best, if a block has so many in each of these rows.
-    fn unstreamed(&self, rows: &Rows, lines: f64) -> f64 {
-        if !self.site.streams_target(self.window) {
-            0.0
-        } else if lines < 1.0 || rows.share_places() {
-            STREAMED
-        } else if rows.count > STREAMED_ROWS && lines < STREAMED_LINES {
-            SCATTERED_STREAM
-        } else {
-            0.0
-        }
-    }
-
-    /// The cycles that a block waits for its arguments, and how many separate rows it reads.
-    pub fn misses(&self, lanes: &Lanes, cuts: &[Cut], row: &Row) -> [f64; 2] {
+    pub fn misses(&self, lanes: &Lanes, cuts: &[Cut], row: &Row) -> Misses {
         let [mut reads, mut writes] = [row.loaded, row.stored].map(|vectors| Rows::new(vectors * self.width as f64));
         let (mut fetched, mut needed) = (row.loaded, row.loaded);
         for (n, (cut, axis)) in cuts.iter().zip(&self.axes).enumerate() {
@@ -83,12 +79,17 @@ impl Model<'_> {
         // Rows that are read and rows that are written sweep through the sets, and so meet.
         let lost = [reads.lost(self.site, writes.crowd() - 1.0), writes.lost(self.site, reads.crowd() - 1.0)];
         let lines = row.stored * (self.width * self.bytes[2]) as f64 / Machine::LINE_BYTES as f64;
-        let scattering = cuts.iter().map(|cut| cut.outputs).product::<f64>() * lines * self.unstreamed(&writes, lines);
-        [
-            again
+        // A small target's share of the traffic is below what this model can tell.
+        let may_stream = self.site.is_target_streamed(self.window) && 8.0 * self.site.written() > self.site.traffic();
+        let is_streamed = may_stream && lines >= 1.0 && !writes.share_places();
+        let is_scattered = is_streamed && writes.count > STREAMED_ROWS && lines < STREAMED_LINES;
+        let scattering = if is_scattered { writes.count * lines * SCATTERED_STREAM } else { 0.0 };
+        Misses {
+            cycles: again
                 + (fetched * FETCH + lost[0]) * self.lines[0]
                 + (lost[1] + scattering + self.rewritten(cuts) * CONFLICT) * self.lines[1],
-            reads.count,
-        ]
+            rows: reads.count,
+            fetched: if may_stream && !is_streamed { self.site.written() * STREAMED } else { 0.0 },
+        }
     }
 }

@@ -12,7 +12,10 @@ mod misses;
 mod price;
 mod random;
 mod rates;
+mod row;
+mod tally;
 mod tiles;
+mod work;
 
 use crate::scope::Scope;
 use crate::tile::Chain;
@@ -209,12 +212,12 @@ impl Scheduler {
         (*self.used.prefetch_taps.insert(ahead)).into()
     }
 
-    pub(crate) fn streams(&mut self, func: &Func) -> bool {
-        let streams = self.given.stream.unwrap_or_else(|| match Self::draw(&mut self.chance) {
+    pub(crate) fn is_streamed(&mut self, func: &Func) -> bool {
+        let is_streamed = self.given.stream.unwrap_or_else(|| match Self::draw(&mut self.chance) {
             Some(rng) => rng.bool(),
-            None => site(&self.machine, func).streams(),
+            None => site(&self.machine, func).is_streamed(),
         });
-        *self.used.stream.insert(streams)
+        *self.used.stream.insert(is_streamed)
     }
 
     pub(crate) fn peel(&mut self) -> Peel {

@@ -28,7 +28,7 @@ use smallvec::SmallVec;
 pub use formula::with_counts;
 pub use interleave::{Interleaving, interleaved_axis};
 pub use shifts::{MOST_SOURCE_VECTORS, pieces, pitch, reorders, shifted_axis};
-pub use taps::{LOOP_LOADS, MOST_STREAMS, distinct_taps, overlaps, streamed_axis, streams};
+pub use taps::{LOOP_LOADS, MOST_STREAMS, axis_of_streams, distinct_taps, overlaps, streams};
 
 /// No register block may hold more cells than this, nor a function more values, whatever the schedule says.
 pub const MOST_CELLS: i64 = 1 << 13;

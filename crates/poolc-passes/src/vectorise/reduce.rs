@@ -4,7 +4,7 @@
 //! [`crate::scan`], in registers.
 
 use super::formula::Cells;
-use super::taps::{Run, resolve, streamed_axis, streams, unroll_factors};
+use super::taps::{Run, axis_of_streams, resolve, streams, unroll_factors};
 use super::{Block, Tuple};
 use crate::edges::Stretch;
 use itertools::Itertools;
@@ -35,8 +35,8 @@ struct Walk<'a> {
     order: Vec<usize>,
     runs: Vec<Option<Vec<Run>>>,
     unroll: Vec<i64>,
-    /// See [`streamed_axis`].
-    streamed: Option<(usize, i64)>,
+    /// See [`axis_of_streams`].
+    streams: Option<(usize, i64)>,
     /// The tap's coordinates, before any fold. On a lane axis, each lane is further on by its run's `first`.
     at: Vec<Affine>,
     /// The coordinates of the row that the tap is for, if the map names them. No two rows then share a tap.
@@ -64,11 +64,11 @@ impl Block<'_> {
         let spans = (0..region.rank()).map(|axis| (term.taps[axis].span, rows(axis))).collect_vec();
         let unroll = unroll_factors(&spans, lanes.vectors.len() as i64, self.unroll);
         let target = term.map.names_target().then(|| region.origin.clone());
-        let streamed = term.sources.first().filter(|_| lanes.rows.len() == 1).and_then(|source| {
+        let streams = term.sources.first().filter(|_| lanes.rows.len() == 1).and_then(|source| {
             let bytes = self.code.func.buffer(source.buffer).dtype.bytes() as i64;
-            streamed_axis(self.window.reducer, term, region.cells(), bytes)
+            axis_of_streams(self.window.reducer, term, region.cells(), bytes)
         });
-        let mut walk = Walk { term, order, runs, unroll, streamed, at, target, numbers: vec![0; region.rank()] };
+        let mut walk = Walk { term, order, runs, unroll, streams, at, target, numbers: vec![0; region.rank()] };
         let results = self.reduce_from(&mut walk, 0);
         let place = |row: &Vec<i64>| walk.order.iter().fold(0, |place, &axis| place * rows(axis) + row[axis]) as usize;
         lanes
@@ -277,8 +277,8 @@ impl Block<'_> {
             walk.at[axis] = base;
             return tap.clone();
         }
-        let streamed = walk.streamed.filter(|streamed| streamed.0 == axis);
-        let streams = streamed.map_or(1, |(_, bytes)| streams(len, bytes, self.shortest_stream));
+        let parted = walk.streams.filter(|streams| streams.0 == axis);
+        let streams = parted.map_or(1, |(_, bytes)| streams(len, bytes, self.shortest_stream));
         let run = (unroll / streams).max(1);
         let (middle, turns) = (numbers.start + (len as u64).next_power_of_two() as i64 / 2, len / streams / run);
         let (earlier, middle) = if turns < 2 {

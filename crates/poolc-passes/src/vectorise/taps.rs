@@ -57,7 +57,7 @@ pub fn streams(taps: i64, bytes: i64, shortest: i64) -> i64 {
 
 /// The axis on which a block of one row may read its taps in [`streams`], and the bytes of a tap. The block's `cells`
 /// of `bytes` each must leave no gap of a line between taps.
-pub fn streamed_axis(reducer: Reducer, term: &Term, cells: i64, bytes: i64) -> Option<(usize, i64)> {
+pub fn axis_of_streams(reducer: Reducer, term: &Term, cells: i64, bytes: i64) -> Option<(usize, i64)> {
     let axis = term.taps.iter().positions(|taps| taps.span.most_taps() > 1).exactly_one().ok()?;
     let pitch = term.sources.first()?.strides[axis].saturating_mul(term.taps[axis].span.step).saturating_abs();
     let gap = pitch.saturating_sub(cells).saturating_mul(bytes);
