@@ -33,6 +33,8 @@ pub enum Binary {
     Mul,
     /// For `i16`, as fractions of 2^15: the product, rounded half up. Unspecified for -1 times -1.
     MulFraction,
+    /// For `u16`: the upper half of the product.
+    MulHigh,
     /// For `i64`: toward zero, wrapping, and 0 when the divisor is 0.
     Div,
     /// `if a > b { a } else { b }`, but NaN if either is. A target may break a tie of zeros either way.
@@ -95,6 +97,7 @@ impl Binary {
             Self::Add | Self::Sub | Self::Max | Self::Min => !matches!(dtype, F16 | Bf16),
             Self::Mul => matches!(dtype, F32 | F64 | I16 | U16 | I32 | I64),
             Self::MulFraction => dtype == I16,
+            Self::MulHigh => dtype == U16,
             Self::Div => matches!(dtype, F32 | F64 | I64),
         }
     }
@@ -111,6 +114,7 @@ impl Binary {
             Self::Sub => arithmetic(|a, b| a - b, i64::wrapping_sub),
             Self::Mul => arithmetic(|a, b| a * b, i64::wrapping_mul),
             Self::MulFraction => dtype.encode_int((dtype.decode_int(a) * dtype.decode_int(b) + (1 << 14)) >> 15),
+            Self::MulHigh => (a * b) >> 16,
             Self::Div => arithmetic(|a, b| a / b, |a, b| if b == 0 { 0 } else { a.wrapping_div(b) }),
             Self::Max => first_if(Compare::Above),
             Self::Min => first_if(Compare::Below),

@@ -110,6 +110,7 @@ opcodes! {
     PMINUB = VEX_Vpminub_xmm_xmm_xmmm128, EVEX_Vpminub_xmm_k1z_xmm_xmmm128;
     PMINUW = VEX_Vpminuw_xmm_xmm_xmmm128, EVEX_Vpminuw_xmm_k1z_xmm_xmmm128;
     PMULHRSW = VEX_Vpmulhrsw_xmm_xmm_xmmm128, EVEX_Vpmulhrsw_xmm_k1z_xmm_xmmm128;
+    PMULHUW = VEX_Vpmulhuw_xmm_xmm_xmmm128, EVEX_Vpmulhuw_xmm_k1z_xmm_xmmm128;
     PMULLW = VEX_Vpmullw_xmm_xmm_xmmm128, EVEX_Vpmullw_xmm_k1z_xmm_xmmm128;
     PMULLD = VEX_Vpmulld_xmm_xmm_xmmm128, EVEX_Vpmulld_xmm_k1z_xmm_xmmm128b32;
     PMULLQ = INVALID, EVEX_Vpmullq_xmm_k1z_xmm_xmmm128b64;

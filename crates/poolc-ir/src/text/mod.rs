@@ -34,7 +34,7 @@
 //!          pool.forward|backward|backward_from_indices|unpool json view,*
 //! expr     arith.const element      arith.const [element,*]      arith.index index      mem.load access
 //!          arith.sqrt|round|trunc|bitcast|convert %a             arith.shl|shr|sar %a, n
-//!          arith.add|sub|mul|mul_fraction|div|max|min|and|or|xor %a, %b
+//!          arith.add|sub|mul|mul_fraction|mul_high|div|max|min|and|or|xor %a, %b
 //!          arith.eq|gt|unordered|above|below %a, %b
 //!          arith.select %mask, %a, %b      vec.shuffle %a, %b, [(lane | _),*]      vec.part %a, n
 //!          window.param n                  window.position [weight,*]              window.count axis, taps

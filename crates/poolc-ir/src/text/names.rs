@@ -26,6 +26,7 @@ pub const BINARIES: Names<Binary> = &[
     ("arith.and", Binary::And),
     ("arith.or", Binary::Or),
     ("arith.mul_fraction", Binary::MulFraction),
+    ("arith.mul_high", Binary::MulHigh),
     ("arith.xor", Binary::Xor),
 ];
 

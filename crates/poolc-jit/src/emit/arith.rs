@@ -134,12 +134,23 @@ impl<'a> Emitter<'a> {
             (Binary::Mul, ..) => ins.imul(a, b),
             (Binary::MulFraction, ..) if self.is_x86 => ins.x86_pmulhrsw(a, b),
             (Binary::MulFraction, ..) => ins.sqmul_round_sat(a, b),
+            (Binary::MulHigh, ..) => self.multiply_high(a, b),
             (Binary::Div, ..) => (0..ty.lanes as u8).fold(a, |vector, lane| self.divide_lane(vector, b, lane)),
             (Binary::Max, _, true) => ins.umax(a, b),
             (Binary::Min, _, true) => ins.umin(a, b),
             (Binary::Max, ..) => ins.smax(a, b),
             (Binary::Min, ..) => ins.smin(a, b),
         }
+    }
+
+    fn multiply_high(&mut self, a: ir::Value, b: ir::Value) -> ir::Value {
+        let lows = [a, b].map(|factor| self.builder.ins().uwiden_low(factor));
+        let highs = [a, b].map(|factor| self.builder.ins().uwiden_high(factor));
+        let [low, high] = [lows, highs].map(|[a, b]| {
+            let product = self.builder.ins().imul(a, b);
+            self.builder.ins().ushr_imm_u(product, 16)
+        });
+        self.builder.ins().unarrow(low, high)
     }
 
     fn float_extreme(&mut self, is_max: bool, a: ir::Value, b: ir::Value) -> ir::Value {

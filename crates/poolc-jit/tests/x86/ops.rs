@@ -113,8 +113,9 @@ fn unary() {
 fn binary() {
     use Binary::*;
     for_each_type(|isa, ty, rng| {
-        for op in
-            [Add, Sub, Mul, MulFraction, Div, Max, Min, And, Or, Xor].into_iter().filter(|op| op.accepts(ty.dtype))
+        for op in [Add, Sub, Mul, MulFraction, MulHigh, Div, Max, Min, And, Or, Xor]
+            .into_iter()
+            .filter(|op| op.accepts(ty.dtype))
         {
             let func = map(ty, ty, |builder, [a, b, _]| {
                 // A second use of `b` makes `a` the one to fold.

@@ -11,7 +11,7 @@ use poolc_ir::{Binary, Reducer, Unary};
 /// An `i64` is divided as two limbs of this width.
 const LIMB_BITS: u32 = 32;
 /// Beyond this, 16 bits are too few to divide a sum of bytes.
-const MOST_SHORT_DIVISOR: i64 = 128;
+const MOST_SHORT_DIVISOR: i64 = 256;
 /// Up to here, an `f64` quotient of about a limb's size is nearer to the true one than to a false tie.
 const MOST_FLOAT_DIVISOR: f64 = (1 << 16) as f64;
 const MAX_TAPS: f64 = (1u64 << 31) as f64;
@@ -163,21 +163,42 @@ impl Mean {
     /// Most windows have the greatest count. A block of only those keeps just the shortcut, once its count is known.
     fn with_shortcut<'f>(&self, sum: Scalar<'f>, mean: Scalar<'f>) -> Scalar<'f> {
         let divisor = self.count.constant().unwrap_or(self.count.most) as i64;
-        if sum.dtype != I16 || self.truncate || self.saturates || !(2..=MOST_SHORT_DIVISOR).contains(&divisor) {
+        let is_short = sum.dtype.bytes() == 2 && (2..=MOST_SHORT_DIVISOR).contains(&divisor);
+        if !is_short || self.truncate || self.saturates {
             return mean;
         }
         let short = match divisor.count_ones() {
-            1 => Some(Self::by_shift(sum, divisor.ilog2())),
-            _ => self.by_fraction(sum, divisor),
+            1 => Self::by_shift(sum, divisor.ilog2()),
+            _ => self.by_product(sum, divisor),
         };
-        let Some(short) = short.map(|short| short.to(mean.dtype)) else { return mean };
+        let short = short.to(mean.dtype);
         match self.count.constant() {
             Some(_) => short,
             None => mean.unless(self.count.value(sum.builder, I32).equals(divisor), short),
         }
     }
 
-    /// `((sum + bias) * fraction) >> shift`, if some such numbers round every sum correctly.
+    /// Of a sum of bytes, in 16 bits.
+    fn by_product<'f>(&self, sum: Scalar<'f>, divisor: i64) -> Scalar<'f> {
+        let by_fraction = (sum.dtype == I16).then(|| self.by_fraction(sum, divisor)).flatten();
+        let half_up = by_fraction.unwrap_or_else(|| self.by_high_half(sum.cast(U16), divisor).cast(I16));
+        if divisor % 2 == 1 {
+            return half_up;
+        }
+        half_up - (half_up & 1 & (half_up * divisor).equals(sum.cast(I16) + divisor / 2))
+    }
+
+    /// Rounds half up. Of the two nearest reciprocals, one is always near enough for any `u16`: the upper as it is, or
+    /// the lower once 1 is added to the dividend.
+    fn by_high_half<'f>(&self, sum: Scalar<'f>, divisor: i64) -> Scalar<'f> {
+        let (shift, least) = (divisor.ilog2(), range(self.dtype).0);
+        let (lower, rest) = ((1 << (16 + shift)) / divisor, (1 << (16 + shift)) % divisor);
+        let (reciprocal, bias) = if rest <= 1 << shift { (lower, 1) } else { (lower + 1, 0) };
+        let raised = (sum + (divisor / 2 + bias - least * divisor)).binary(Binary::MulHigh, reciprocal) >> shift;
+        if least == 0 { raised } else { raised + least }
+    }
+
+    /// `((sum + bias) * fraction) >> shift`, if some such numbers round every sum half up. Often that is one step.
     fn by_fraction<'f>(&self, sum: Scalar<'f>, divisor: i64) -> Option<Scalar<'f>> {
         let ((least, greatest), half) = (range(self.dtype), divisor / 2);
         let sums = |mean: i64| [mean * divisor - half, (mean + 1) * divisor - half - 1];
@@ -197,11 +218,7 @@ impl Mean {
         });
         let (shift, fraction, bias) = options.into_iter().find(is_right)?;
         let product = if bias == 0 { sum } else { sum + bias }.binary(Binary::MulFraction, fraction);
-        let half_up = if shift == 0 { product } else { product.unary(Unary::ShiftRightSigned(shift)) };
-        if divisor % 2 == 1 {
-            return Some(half_up);
-        }
-        Some(half_up - (half_up & 1 & (half_up * divisor).equals(sum + half)))
+        Some(if shift == 0 { product } else { product.unary(Unary::ShiftRightSigned(shift)) })
     }
 
     fn by_shift(sum: Scalar<'_>, by: u32) -> Scalar<'_> {

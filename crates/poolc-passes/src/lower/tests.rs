@@ -326,6 +326,17 @@ fn integer_means_round_exactly_at_and_beside_ties() {
     }
 }
 
+#[test]
+fn a_mean_of_bytes_is_exact_for_each_short_divisor() {
+    for (dtype, taps) in itertools::iproduct!([U8, I8], 2..=257) {
+        let [least, greatest] = [dtype.lowest(), dtype.highest()].map(|bits| dtype.decode_int(bits));
+        let windows = itertools::iproduct!([least, least + 1, greatest - 2, greatest - 1], [-1, 0, 1]);
+        let window = |(below, more): (i64, i64)| (0..taps).map(move |tap| below + i64::from(tap < taps / 2 + more));
+        let x = windows.flat_map(window).map(|cell| dtype.encode_int(cell)).collect();
+        assert!(check(&dense(&plain(dtype, AVERAGE, &[slide(12 * taps, taps, taps, 0)]), Direction::Forward), &[x]));
+    }
+}
+
 /// A border that is ignored leaves clipped taps and no copy.
 #[test]
 fn an_extreme_ignores_a_border_only_if_it_changes_nothing() {

@@ -100,6 +100,7 @@ impl Selector<'_> {
             (Mul, I32) => PMULLD,
             (Mul, _) => PMULLW,
             (MulFraction, _) => PMULHRSW,
+            (MulHigh, _) => PMULHUW,
             (Div, _) => return self.divide_i64(ty, a, b),
             (Max | Min, I64) if self.isa == Isa::Avx2 => {
                 let a_wins = self.compare(if op == Max { Compare::Above } else { Compare::Below }, dtype, a, b);

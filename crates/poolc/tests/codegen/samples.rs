@@ -228,7 +228,7 @@ pub fn ops(seed: u64) -> Vec<Sample> {
             let results = dtypes().filter(|to| op.accepts(ty.dtype, *to) && !is_expanded(*to)).map(|to| ty.with(to));
             results.filter(|to| to.bytes() <= Type::GROUP_BYTES).for_each(|to| add(&|body| body.unary(op, ty, to)));
         }
-        for op in [Add, Sub, Mul, Div, Max, Min, And, Or, Xor].into_iter().filter(|op| op.accepts(ty.dtype)) {
+        for op in [Add, Sub, Mul, MulHigh, Div, Max, Min, And, Or, Xor].into_iter().filter(|op| op.accepts(ty.dtype)) {
             add(&|body| {
                 let (a, b) = (body.load(ty), body.load(ty));
                 body.store(ty, Expr::Binary(op, a, b));
