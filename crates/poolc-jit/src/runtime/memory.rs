@@ -16,12 +16,8 @@ const JUNK: u8 = 0x7a;
 const MOST_SPARES: usize = 128;
 const MOST_SPARE_BYTES: usize = 256 << 10;
 
-#[derive(Clone, Copy)]
-#[repr(align(64))]
-struct Line(#[allow(dead_code, reason = "only kernels read it")] [u8; LINE_BYTES]);
-
 thread_local! {
-    static KEPT: Cell<Vec<Line>> = const { Cell::new(Vec::new()) };
+    static KEPT: Cell<Option<MmapMut>> = const { Cell::new(None) };
     static SPARES: RefCell<Vec<region::Allocation>> = const { RefCell::new(Vec::new()) };
 }
 
@@ -38,35 +34,32 @@ impl Scratch {
     /// Lends `bytes` of initialised memory that begin on a cache line.
     #[inline]
     pub fn lend(self, bytes: usize, borrow: impl FnOnce(*mut u8) -> Result<()>) -> Result<()> {
-        let count = bytes.div_ceil(LINE_BYTES);
-        let keeps = matches!(self, Self::Reused) && (1..=MOST_KEPT_BYTES).contains(&bytes);
-        let mut lines = if keeps { KEPT.try_with(Cell::take).unwrap_or_default() } else { Vec::new() };
-        let (mut guarded, mut mapped);
-        let start = if let Self::Guarded(side) = self {
-            guarded = Guarded::new(count * LINE_BYTES, side)?;
+        if let Self::Guarded(side) = self {
+            let mut guarded = Guarded::new(bytes.next_multiple_of(LINE_BYTES), side)?;
             guarded.fill(JUNK);
-            guarded.as_mut_ptr()
-        } else if bytes > MOST_KEPT_BYTES {
-            // Fresh pages are zeros already, and large ones fault far less often.
-            mapped = MmapMut::map_anon(bytes).map_err(|_| Error::Memory { what: "scratch", bytes })?;
-            #[cfg(target_os = "linux")]
-            let _ = mapped.advise(memmap2::Advice::HugePage);
-            mapped.as_mut_ptr()
-        } else {
-            if lines.len() < count {
-                lines = Vec::new();
-                lines.try_reserve_exact(count).map_err(|_| Error::Memory { what: "scratch", bytes })?;
-                lines.resize(count, Line([0; LINE_BYTES]));
-            }
-            lines.as_mut_ptr().cast()
-        };
-        let result = borrow(start);
+            return borrow(guarded.as_mut_ptr());
+        }
+        if bytes == 0 {
+            return borrow(std::ptr::without_provenance_mut(LINE_BYTES));
+        }
+        let keeps = matches!(self, Self::Reused) && bytes <= MOST_KEPT_BYTES;
+        let kept = if keeps { KEPT.try_with(Cell::take).unwrap_or_default() } else { None };
+        let mut pages = kept.filter(|pages| pages.len() >= bytes).map_or_else(|| fresh_pages(bytes), Ok)?;
+        let result = borrow(pages.as_mut_ptr());
         if keeps {
             // This fails only while the thread ends.
-            _ = KEPT.try_with(|kept| kept.set(lines));
+            _ = KEPT.try_with(|kept| kept.set(Some(pages)));
         }
         result
     }
+}
+
+/// They hold zeros. Large ones fault far less often, and need fewer entries in the TLB.
+fn fresh_pages(bytes: usize) -> Result<MmapMut> {
+    let pages = MmapMut::map_anon(bytes).map_err(|_| Error::Memory { what: "scratch", bytes })?;
+    #[cfg(target_os = "linux")]
+    let _ = pages.advise(memmap2::Advice::HugePage);
+    Ok(pages)
 }
 
 /// An end of a buffer.
