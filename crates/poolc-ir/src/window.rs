@@ -133,6 +133,8 @@ pub struct LaneAxes {
     pub axes: Range<usize>,
     /// Taps along the lanes are loaded as whole source vectors and meet by shuffles, instead of taking a load each.
     pub is_shifted: bool,
+    /// The block is halved on this axis, and each half has its own half of the lanes.
+    pub twins: Option<usize>,
 }
 
 /// For each cell of `region` in row-major order, with `i` its element of `indices`: if `0 <= i < extent`, its element

@@ -29,7 +29,7 @@
 //!          mem.store access, %value
 //!          [%result,* =]? loop.for var in index..index [carry((%current = %initial),*)]? { op* [loop.yield %next,*]? }
 //!          loop.task var in 0..n { op* }       loop.when var in n..n { op* }       loop.define var = index
-//!          window.reduce reducer region [lanes n..n [shifted]?]? : (dtype [= empty]?),* { term* [extra view]* output* }
+//!          window.reduce reducer region [lanes n..n [shifted]? [twins n]?]? : (dtype [= empty]?),* { term* [extra view]* output* }
 //!          window.scatter region view to view at view step n extent n [accumulate]?
 //!          pool.forward|backward|backward_from_indices|unpool json view,*
 //! expr     arith.const element      arith.const [element,*]      arith.index index      mem.load access

@@ -168,7 +168,8 @@ impl Printer<'_, '_> {
 
     fn window(&mut self, window: &Window) -> fmt::Result {
         let lanes = window.lanes.as_ref().map_or(String::new(), |lanes| {
-            format!(" lanes {:?}{}", lanes.axes, if lanes.is_shifted { " shifted" } else { "" })
+            let twins = lanes.twins.map_or_else(String::new, |axis| format!(" twins {axis}"));
+            format!(" lanes {:?}{}{twins}", lanes.axes, if lanes.is_shifted { " shifted" } else { "" })
         });
         let identity = window.reducer.identity(&window.dtypes());
         let tuple =

@@ -31,7 +31,9 @@ impl Parser<'_> {
     fn window(&mut self) -> Parsed<Window> {
         let (reducer, region) = (self.at.one_of(REDUCERS)?, self.region()?);
         let lanes = self.at.eat("lanes").then(|| self.at.range()).transpose()?;
-        let lanes = lanes.map(|axes| crate::LaneAxes { axes, is_shifted: self.at.eat("shifted") });
+        let is_shifted = lanes.is_some() && self.at.eat("shifted");
+        let twins = (lanes.is_some() && self.at.eat("twins")).then(|| self.at.integer()).transpose()?;
+        let lanes = lanes.map(|axes| crate::LaneAxes { axes, is_shifted, twins });
         self.at.expect(":")?;
         let component = |parser: &mut Self| {
             let dtype = parser.at.dtype()?;

@@ -63,7 +63,8 @@ impl Verifier<'_> {
     pub(super) fn window(&mut self, window: &Window) -> Checked {
         self.share_rank(&window.region)?;
         let (cell, tuple) = (self.enter(&window.region)?, window.dtypes());
-        if let Some(axes) = window.lanes.as_ref().map(|lanes| &lanes.axes) {
+        if let Some(crate::LaneAxes { axes, twins, .. }) = &window.lanes {
+            ensure!(twins.is_none_or(|axis| axis < cell.len()), "twins need an axis of the region");
             ensure!(axes.start <= axes.end && axes.end <= cell.len(), "lanes {axes:?} are not axes of the region");
         }
         self.reducer(window, &tuple)?;

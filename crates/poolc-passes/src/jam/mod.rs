@@ -10,7 +10,7 @@ pub mod scatter;
 
 use crate::cover::{Step, cover};
 use crate::scope::{rewrite, rewrite_windows};
-use crate::vectorise::lane_count;
+use crate::vectorise::{lane_count, twins};
 use crate::{Error, Scheduler};
 use poolc_ir::{Func, LaneAxes, Op, Window};
 
@@ -18,19 +18,23 @@ pub fn run(func: &mut Func, scheduler: &mut Scheduler) -> Result<(), Error> {
     rewrite_windows(func, |func, scope, window| {
         let (block, rank) = (scheduler.block(func, &window, scope), window.region.rank());
         let (size, lanes) = (&block.size, block.lanes[0]..block.lanes[1]);
-        if size.len() != rank || size.iter().any(|&length| length < 1) || lanes.start > lanes.end || lanes.end > rank {
+        let has_axes = lanes.start <= lanes.end && lanes.end <= rank && block.twins.is_none_or(|axis| axis < rank);
+        if size.len() != rank || size.iter().any(|&length| length < 1) || !has_axes {
             return Err(Error::Declined(format!("{block:?} does not fit an op of rank {rank}")));
         }
         let mut steps: Vec<_> = size.iter().map(|&length| Step { length, shortest: 1 }).collect();
         if !lanes.is_empty() {
             let inner = (lanes.start + 1..lanes.end).map(|axis| size[axis].min(window.region.size[axis]));
-            let fills_a_vector =
-                (lane_count(&window, &scheduler.machine) as i64 - 1) / inner.fold(1, i64::saturating_mul) + 1;
+            let twin =
+                twins::half_of(&scheduler.machine).filter(|_| block.twins.is_some_and(|axis| axis != lanes.start));
+            let fills_a_vector = (lane_count(&window, &twin.unwrap_or(scheduler.machine)) as i64 - 1)
+                / inner.fold(1, i64::saturating_mul)
+                + 1;
             let step = &mut steps[lanes.start];
             let is_periodic = window.terms.iter().any(|term| term.taps[lanes.start].span.divisor > 1);
             step.shortest = fills_a_vector.min(step.length - i64::from(is_periodic));
         }
-        let lanes = Some(LaneAxes { axes: lanes, is_shifted: block.shifted });
+        let lanes = Some(LaneAxes { axes: lanes, is_shifted: block.shifted, twins: block.twins });
         let mut body = |_: &mut Func, region| vec![Window { region, lanes: lanes.clone(), ..window.clone() }.into()];
         Ok(cover(func, &window.region, &steps, &mut body))
     })?;

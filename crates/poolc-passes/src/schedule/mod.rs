@@ -84,6 +84,9 @@ pub struct Block {
     /// Taps along the lanes are reached by shuffles, and not by loads.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub shifted: bool,
+    /// The axis on which the block is halved, for the two halves of each vector.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub twins: Option<usize>,
 }
 
 /// Into how many pieces a loop may be cut, by whether its axis gives rows or lanes.

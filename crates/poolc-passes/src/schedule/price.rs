@@ -31,6 +31,8 @@ pub struct Model<'a> {
     finish: f64,
     /// The stores for each vector of results.
     pub stores: f64,
+    /// 2 for twins, whose vectors are loaded and stored in halves, and else 1.
+    twins: f64,
     /// The bytes of arguments that it reads and writes.
     moved: f64,
     /// Cycles for a cache line of the source and of the target, which are 0 for scratch.
@@ -38,8 +40,9 @@ pub struct Model<'a> {
 }
 
 impl<'a> Model<'a> {
-    pub fn new(site: Site<'a>, window: &'a Window, scope: &Scope) -> Self {
-        let machine = site.machine;
+    /// With a `machine` of half the site's width, the op is one of two twins.
+    pub fn new(site: Site<'a>, machine: &'a Machine, window: &'a Window, scope: &Scope) -> Self {
+        let twins = (site.machine.vector_bytes / machine.vector_bytes) as f64;
         let width = lane_count(window, machine);
         let taps = |term: &Term| term.taps.iter().map(|taps| taps.span.most_taps().max(1) as f64).product::<f64>();
         // A span narrower than its divisor misses some rows. It saves nothing along the lanes.
@@ -70,7 +73,8 @@ impl<'a> Model<'a> {
             combine: work(&window.reducer.combine(&window.dtypes(), true)),
             finish: finishes.iter().map(|finish| (work(finish) + extras) * parts(finish)).sum(),
             stores: finishes.iter().map(parts).sum(),
-            moved: site.moved(window),
+            moved: site.moved(window) * twins,
+            twins,
             lines: views.map(line),
             site,
             machine,
@@ -88,21 +92,23 @@ impl<'a> Model<'a> {
 
     /// The cycles of the whole op, in blocks with these lanes and a cut on each axis.
     pub fn cycles(&self, lanes: &Lanes, cuts: &[Cut]) -> f64 {
-        let fits = cuts.iter().fold(1i64, |cells, cut| cells.saturating_mul(cut.length)) <= MOST_CELLS;
+        let fits =
+            cuts.iter().fold(1i64, |cells, cut| cells.saturating_mul(cut.length)) <= MOST_CELLS / self.twins as i64;
         let Some(row) = fits.then(|| self.row(lanes, cuts)).flatten() else { return f64::INFINITY };
         let block = self.tally(lanes, cuts, &row);
         let registers = self.machine.vector_registers as f64 - SPARE_REGISTERS;
         let spilt = (1.0 - registers / (block.live * self.window.empty.len() as f64)).max(0.0) / block.streams;
         let reducing = (block.combines * self.combine + row.shifting * block.rows) * (1.0 + spilt * SPILL / ARITHMETIC);
         let [map, finish] = [self.map, self.finish].map(|work| stalled(work, row.stored * block.rows));
-        let taps = (block.loads * (lanes.shuffle * block.regathers + map) + reducing) * self.terms;
-        let results = row.stored * block.rows * (finish + (self.terms - 1.0).max(0.0) * self.combine);
-        let loading = block.loads * block.regathers * lanes.load * self.terms;
+        let joining = (self.twins - 1.0) * JOINING;
+        let taps = (block.loads * ((lanes.shuffle + joining) * block.regathers + map) + reducing) * self.terms;
+        let results = row.stored * block.rows * (finish + joining + (self.terms - 1.0).max(0.0) * self.combine);
+        let loading = block.loads * block.regathers * lanes.load * self.terms * self.twins;
         // Carries without a register go to memory and back at every turn.
         let respilt = if block.tap_loops > 0.0 { block.loads * spilt } else { 0.0 };
-        let storing = row.stored * block.rows * lanes.store;
+        let storing = row.stored * block.rows * lanes.store * self.twins;
         let misses = self.misses(lanes, cuts, &row);
-        let accesses = overlap(loading + respilt * LOAD, storing + respilt * STORE) + misses.cycles;
+        let accesses = overlap(loading + respilt * LOAD, storing + respilt * STORE) + misses.cycles * self.twins;
         let along_row = if row.count >= 2.0 { ROW_LOOP / row.count } else { 0.0 };
         let looping = BLOCK + along_row + block.tap_loops * TAP_LOOP;
         let compute = block.count * (overlap(taps + results, accesses) + looping);

@@ -68,7 +68,8 @@ pub fn block(rng: &mut Rng, window: &Window) -> Block {
         size[axis] = if rng.bool() { most } else { up_to(rng, most) };
         *left /= size[axis];
     }
-    Block { size, lanes: [start, end], shifted: rng.bool() }
+    let twins = rng.choice(0..2 * rank).filter(|&axis| size.get(axis).is_some_and(|&length| length > 1));
+    Block { size, lanes: [start, end], shifted: rng.bool(), twins }
 }
 
 /// Up to a page, and now and then 0.

@@ -19,6 +19,10 @@ pub const UNWOVEN: f64 = 1.4;
 pub const SHUFFLE: f64 = 0.53;
 /// A shuffle that follows no pattern, as a multiple of one that does.
 pub const IRREGULAR: f64 = 2.5;
+/// To put the halves of twins in one vector, or to take them out.
+pub const JOINING: f64 = 0.3;
+/// A block of twins takes this many times what its parts add up to.
+pub const TWINS: f64 = 1.1;
 /// For each combination whose operand has no register.
 pub const SPILL: f64 = 0.46;
 /// A combination of two tuples whose order is only known from their indices, as a multiple of a plain one.

@@ -14,6 +14,7 @@ mod reduce;
 mod reorder;
 mod shifts;
 mod taps;
+pub mod twins;
 
 use crate::emit::{Emitter, access};
 use crate::scope::{Scope, rewrite};
@@ -46,26 +47,23 @@ pub fn run(func: &mut Func, scheduler: &mut Scheduler) -> Result<(), Error> {
             Err(Error::Limit(format!("a schedule may ask for blocks of {MOST_CELLS} cells, and {MOST_VALUES} values")))
         }
         Op::Window(window) => {
-            let (most, interleaving) = (lane_count(&window, &machine), Interleaving::of(&window, scope, &machine));
-            let lanes = match &interleaving {
-                Some(interleaving) => Lanes::deal(&window, scope, &machine, most..=most, Some(interleaving.axis)),
-                None => Lanes::deal(&window, scope, &machine, 1..=most, None),
+            let mut expand = |func: &mut Func, window: &Window, machine: Machine| {
+                let (most, interleaving) = (lane_count(window, &machine), Interleaving::of(window, scope, &machine));
+                let lanes = &match &interleaving {
+                    Some(interleaving) => Lanes::deal(window, scope, &machine, most..=most, Some(interleaving.axis)),
+                    None => Lanes::deal(window, scope, &machine, 1..=most, None),
+                };
+                let (code, scope) = (Emitter { func, ops: vec![] }, scope.clone());
+                let combiners = &[false, true].map(|has_data| window.reducer.combine(&window.dtypes(), has_data));
+                let mut block = Block { code, window, scope, lanes, combiners, machine, unroll, shortest_stream };
+                block.expand(interleaving.as_ref(), &mut checks);
+                checks.record(&mut block.code);
+                block.code.ops
             };
-            let code = Emitter { func, ops: vec![] };
-            let combiners = &[false, true].map(|has_data| window.reducer.combine(&window.dtypes(), has_data));
-            let mut block = Block {
-                code,
-                window: &window,
-                scope: scope.clone(),
-                lanes: &lanes,
-                combiners,
-                machine,
-                unroll,
-                shortest_stream,
-            };
-            block.expand(interleaving.as_ref(), &mut checks);
-            checks.record(&mut block.code);
-            Ok(block.code.ops)
+            Ok(match twins::half_of(&machine).and_then(|half| Some((half, twins::of(&window)?))) {
+                Some((half, pair)) => twins::expand(func, &pair, |func, twin| expand(func, twin, half)),
+                None => expand(func, &window, machine),
+            })
         }
         other => Ok(vec![other]),
     })?;
