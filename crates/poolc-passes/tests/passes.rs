@@ -90,7 +90,7 @@ fn shifts_and_runs_keep_the_answer_for_any_row() {
     }
 }
 
-/// The same for folded borders and for interleaved windows, on every width of vector.
+/// The same for folded borders, interleaved windows and twins, on every width of vector.
 #[test]
 fn folds_and_long_windows_keep_the_answer_for_any_row() {
     let rng = &mut fastrand::Rng::with_seed(2);
@@ -118,9 +118,10 @@ fn folds_and_long_windows_keep_the_answer_for_any_row() {
         };
         let (cells, results, bytes) = (extent * channels, len * channels, 16 << rng.u8(..3));
         let block = format!(
-            r#"{{"size": [{}, {channels}], "lanes": [0, 2], "shifted": {}}}"#,
+            r#"{{"size": [{}, {channels}], "lanes": [0, 2], "shifted": {}, "twins": {}}}"#,
             rng.i64(1..=len),
-            rng.u8(..4) > 0
+            rng.u8(..4) > 0,
+            ["null", "0", "1"][rng.usize(..3)]
         );
         transform(&format!(
             r#"// run: jam,elide,vectorise,legalise,clean
