@@ -91,7 +91,7 @@ impl<'a> Model<'a> {
             });
             chain.regions(&Region { origin: origin.collect(), size: (0..size.len()).map(length).collect() })
         });
-        let mut units = grains.clone();
+        let (mut units, mut periods) = (grains.clone(), vec![1; size.len()]);
         let stage = |(n, op): (usize, &Op)| {
             let sizes = |axis: usize| regions.each_ref().map(|all| all[n].size[axis] as f64);
             let sizes: Vec<_> = (0..size.len()).map(sizes).collect();
@@ -113,22 +113,21 @@ impl<'a> Model<'a> {
                 let [one, two, _] = sizes[axis];
                 let wanted = (block[axis] as f64 / (two - one).max(1.0)).ceil() as i64 * grains[axis];
                 *unit = wanted.min(size[axis]).max(*unit);
+                let period = window.terms.first().map_or(1, |term| term.taps[axis].span.divisor);
+                periods[axis] = if block[axis] % period == 0 { periods[axis].max(period) } else { periods[axis] };
             }
             let written = window.outputs.iter().map(|output| &site.buffers[output.view.buffer.0 as usize]);
             let scratch = written.filter(|buffer| buffer.role == Role::Scratch).map(|buffer| buffer.dtype.bytes());
             Stage { cycles: cycles / window.region.cells() as f64, scratch_bytes: scratch.sum::<usize>() as f64, sizes }
         };
         let stages = chain.ops.iter().enumerate().map(stage).collect();
+        // A block of whole periods learns its taps at run time after all, unless every tile starts at the same phase.
+        for ((unit, &period), &size) in units.iter_mut().zip(&periods).zip(size) {
+            let times = period / gcd(period, *unit);
+            *unit = if times <= MOST_PHASES { size.min(*unit * times) } else { *unit };
+        }
         let windows =
             || chain.ops.iter().filter_map(|op| if let Op::Window(window) = op { Some(window) } else { None });
-        // A block learns its taps at run time unless every tile starts at the same phase of them.
-        for term in windows().flat_map(|window| &window.terms) {
-            for (axis, unit) in units.iter_mut().enumerate() {
-                let period = term.taps[axis].span.divisor;
-                let times = period / gcd(period, *unit);
-                *unit = if times <= MOST_PHASES { size[axis].min(*unit * times) } else { *unit };
-            }
-        }
         let shrink = |axis: usize| {
             let of_term = |term: &Term| match (term.taps[axis].span, term.sources.first()) {
                 (span, _) if size[axis] == 1 => span.most_taps().max(1) as f64,

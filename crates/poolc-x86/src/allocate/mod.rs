@@ -38,6 +38,8 @@ struct State<'a> {
     /// Where a loop wants it at the end of the body.
     hint: Option<Place>,
     home: Home<'a>,
+    /// If a loop wants it in a slot instead: that slot, and the position from which the loop has no other use for it.
+    carried: Option<(i32, u32)>,
 }
 
 struct Allocator<'a> {
@@ -67,7 +69,7 @@ pub fn run(program: &Program, liveness: Liveness, isa: Isa) -> Assembly {
         liveness,
         position: 0,
         scope: Scope::default(),
-        states: vec![State { place: None, hint: None, home }; program.definitions.len()],
+        states: vec![State { place: None, hint: None, home, carried: None }; program.definitions.len()],
         holders: [0; Place::COUNT],
         occupied: 0,
         locked: 0,
@@ -307,10 +309,11 @@ impl<'a> Allocator<'a> {
     fn save(&mut self, id: usize) {
         if let Home::Unsaved { place, position, point } = self.states[id].home {
             let view = self.view(id);
-            let slot = self.slot(view, position);
+            let carried = self.states[id].carried.filter(|carried| carried.1 <= position).map(|carried| carried.0);
+            let slot = carried.unwrap_or_else(|| self.slot(view, position));
             let operands = [Operand::stack(slot), place.register(view).into()];
             self.assembly.insert(point, store_code(self.isa, view), &operands);
-            self.states[id].home = Home::Slot(slot);
+            self.states[id].home = carried.map_or(Home::Slot(slot), Home::Carried);
         }
     }
 

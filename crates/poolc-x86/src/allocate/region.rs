@@ -73,7 +73,11 @@ impl<'a> Allocator<'a> {
                     self.define(place, carry.current.id());
                     self.states[carry.next.id()].hint = Some(place);
                 }
-                Seat::Slot(slot) => self.states[carry.current.id()].home = Home::Carried(slot),
+                Seat::Slot(slot) => {
+                    self.states[carry.current.id()].home = Home::Carried(slot);
+                    let vacant = self.liveness.last(carry.current.id()).max(self.position + 1);
+                    self.states[carry.next.id()].carried = Some((slot, vacant));
+                }
             }
         }
         self.bury();
@@ -100,7 +104,9 @@ impl<'a> Allocator<'a> {
         self.nodes(&region.body);
         self.position += 1;
         for &(next, seat) in &nexts {
-            if let Seat::Slot(slot) = seat {
+            if let Seat::Slot(slot) = seat
+                && !matches!(self.states[next.id()].home, Home::Carried(home) if home == slot)
+            {
                 self.store(slot, next);
             }
         }
