@@ -80,6 +80,8 @@ pub const NEAR_ROW: f64 = 0.18;
 pub const DISTANT_ROW: f64 = 0.4;
 /// With more rows than this it follows none, and beyond the caches they are no better than one stream.
 pub const MOST_ROWS: f64 = 32.0;
+/// A block that takes a piece of each of more rows than this fetches as a loop over them would.
+pub const STRIP_ROWS: f64 = 64.0;
 /// What a streamed store saves.
 pub const STREAMED: f64 = 1.0;
 /// Streamed stores can be several times slower if a block spreads them over more rows than this, with fewer lines than
