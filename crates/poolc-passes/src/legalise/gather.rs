@@ -33,11 +33,8 @@ pub fn expand(code: &mut Emitter, machine: &Machine, ty: Type, gather: &Access, 
     }
 
     let stride = offsets.iter().tuple_windows().find_map(|(a, b)| Some((*b)? - (*a)?)).unwrap_or(1).abs();
-    let rotates = is_rotated(stride, group as i64, ty.dtype.bytes())
-        && offsets
-            .chunks(group)
-            .flat_map(|lanes| lanes.windows(2))
-            .all(|pair| pair[0].map(|at| at + stride) == pair[1]);
+    let is_regular = |lanes: &[Option<i64>]| lanes.windows(2).all(|pair| pair[0].map(|at| at + stride) == pair[1]);
+    let rotates = is_rotated(stride, group as i64, ty.dtype.bytes()) && offsets.chunks(group).all(is_regular);
     let sharers = if stride >= group as i64 {
         group as i64
     } else if rotates || (stride as u64).is_power_of_two() {
@@ -47,10 +44,8 @@ pub fn expand(code: &mut Emitter, machine: &Machine, ty: Type, gather: &Access, 
     };
     let phase = near.phase(gather, sharers);
     let cover = |len: usize, phase: i64| -> Option<Vec<Chunks>> {
-        offsets
-            .chunks(group)
-            .map(|lanes| Chunks::cover(lanes, len as i64, phase, rotates && len == group, near))
-            .collect()
+        let end_to_end = rotates && len == group;
+        offsets.chunks(group).map(|lanes| Chunks::cover(lanes, len as i64, phase, end_to_end, near)).collect()
     };
     if let Some(groups) = cover(group, phase) {
         return from_chunks(code, ty, gather.buffer, &base, &groups, group);

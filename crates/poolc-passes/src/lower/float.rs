@@ -171,12 +171,12 @@ impl<'p> Total<'p> {
             let is_zero = if norm.p > 0.0 { mean.equals(0.0) } else { mean.abs().equals(f64::INFINITY) };
             weight.scaled(self.root(mean, norm, 1.0 / norm.p - 1.0)).unless(is_zero, 0.0)
         });
-        if !self.wants_halos() {
-            chain.reduce(sums, &[dy], vec![(&weights, weight)]);
-        } else {
+        if self.wants_halos() {
             let sums = chain.components(sums, &dy.shape)?;
             let sources = Vec::from_iter(sums.iter().chain([dy]));
             chain.reduce_into(Reduction::new(Reducer::Copy, &sources, same_cells(&dy.shape), weight), &weights);
+        } else {
+            chain.reduce(sums, &[dy], vec![(&weights, weight)]);
         }
         Ok(weights)
     }

@@ -37,10 +37,9 @@ fn as_twins(site: Site, window: &Window, scope: &Scope) -> Option<(Block, f64)> 
     twin.region.size[axis] -= size[axis] / 2;
     let (model, mut best) = (Model::new(site, &half, &twin, scope), None);
     for (axes, inner) in model.inner_lanes().filter(|(axes, _)| model.interleaved(axes.clone()).is_none()) {
-        let shifted = model.shifted_axis(axes.clone());
-        shifted
-            .into_iter()
-            .for_each(|shifted| model.improve(&model.lanes(axes.clone(), inner, Some(shifted)), &mut best));
+        if let Some(shifted) = model.shifted_axis(axes.clone()) {
+            model.improve(&model.lanes(axes, inner, Some(shifted)), &mut best);
+        }
     }
     let (mut block, cycles) = best?;
     block.size[axis] *= 2;
