@@ -175,7 +175,12 @@ impl Axis {
         let lengths = vectors.iter().map(|&units| unit.saturating_mul(units)).filter(|&length| length < self.size);
         // Windows that repeat only after a long period must be unrolled that far, or have no lanes. Streams need
         // whole rows.
-        let most = (if self.span.divisor > 1 || has_streams { 128 } else { 32 } * width / inner).max(1);
+        let most_vectors = match (has_streams, self.span.divisor) {
+            (true, _) => 256,
+            (false, 2..) => 128,
+            (false, _) => 32,
+        };
+        let most = (most_vectors * width / inner).max(1);
         let lengths = lengths.chain([self.size]).filter(|&length| length <= most);
         lengths.map(|length| self.lane_cut(length)).filter(|cut| !cut.is_moving).collect()
     }
