@@ -253,6 +253,14 @@ impl Taps {
         let numbers = self.numbers(target);
         (numbers.end - &numbers.start).greatest(0.into())
     }
+
+    /// Whether clipping may leave one of the first `targets` without a tap.
+    pub fn may_miss(&self, targets: i64) -> bool {
+        // Between two windows that meet the data, only one that steps right over it misses it.
+        let may_step_over =
+            matches!(&self.edge, Edge::Clip(cells) if self.span.step > cells.end.saturating_sub(cells.start));
+        may_step_over || [0, targets - 1].iter().any(|&target| self.count(&target.into()).constant == 0)
+    }
 }
 
 impl Formula {

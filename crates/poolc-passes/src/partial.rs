@@ -28,18 +28,10 @@ impl Partial {
 
     /// The same, for taps that stay within what `writer` has stored here.
     pub fn reader(&self, writer: &Window, taps: Vec<Taps>) -> Term {
-        let meets_data =
-            |term: &Term| term.taps.iter().zip(&writer.region.size).all(|(taps, &size)| never_empty(taps, size));
+        let has_taps = |(taps, &size): (&Taps, &i64)| taps.span.fewest_taps() > 0 && !taps.may_miss(size);
+        let meets_data = |term: &Term| term.taps.iter().zip(&writer.region.size).all(has_taps);
         Term { is_full: writer.terms.iter().any(|term| term.is_full && meets_data(term)), ..self.term(taps) }
     }
-}
-
-/// Whether each of the first `size` cells has a tap.
-fn never_empty(taps: &Taps, size: i64) -> bool {
-    // Between two windows that meet the data, only one that steps right over it misses it.
-    let may_step_over =
-        matches!(&taps.edge, Edge::Clip(cells) if taps.span.step > cells.end.saturating_sub(cells.start));
-    !may_step_over && taps.span.fewest_taps() > 0 && [0, size - 1].iter().all(|&at| taps.count(&at.into()).constant > 0)
 }
 
 /// Taps that read each cell of a whole tensor from the cell with the same coordinates.

@@ -25,11 +25,10 @@ pub fn run(func: &mut Func, scheduler: &mut Scheduler) -> Result<(), Error> {
         let mut steps: Vec<_> = size.iter().map(|&length| Step { length, shortest: 1 }).collect();
         if !lanes.is_empty() {
             let inner = (lanes.start + 1..lanes.end).map(|axis| size[axis].min(window.region.size[axis]));
-            let twin =
-                twins::half_of(&scheduler.machine).filter(|_| block.twins.is_some_and(|axis| axis != lanes.start));
-            let fills_a_vector = (lane_count(&window, &twin.unwrap_or(scheduler.machine)) as i64 - 1)
-                / inner.fold(1, i64::saturating_mul)
-                + 1;
+            // Twins on another axis have half the lanes each.
+            let is_halved = block.twins.is_some_and(|axis| axis != lanes.start);
+            let machine = twins::half_of(&scheduler.machine).filter(|_| is_halved).unwrap_or(scheduler.machine);
+            let fills_a_vector = (lane_count(&window, &machine) as i64 - 1) / inner.fold(1, i64::saturating_mul) + 1;
             let step = &mut steps[lanes.start];
             let is_periodic = window.terms.iter().any(|term| term.taps[lanes.start].span.divisor > 1);
             step.shortest = fills_a_vector.min(step.length - i64::from(is_periodic));

@@ -49,8 +49,7 @@ impl Count {
                 count.fixed *= first as f64;
                 count.most *= first as f64;
             } else {
-                // Between two windows that meet the cells, only one that steps right over them misses them.
-                let may_be_zero = first.min(last) == 0 || span.step > length;
+                let may_be_zero = taps.may_miss(axis.outputs());
                 count.varying.push(Factor { axis: n, taps, may_be_zero });
                 count.most *= span.most_taps().min((length + span.step - 1) / span.step) as f64;
             }
