@@ -104,7 +104,7 @@ pub struct Term {
 pub struct Output {
     pub view: View,
     /// From the reduced tuple, then the extras' elements, to the one element stored. Its coordinates are the target's.
-    /// A second result is a check: an `i32` mask, which makes the function fault if it is clear.
+    /// A second result is a check: an `i32` that makes the function fault unless all its bits are set.
     pub finish: Formula,
 }
 

@@ -19,6 +19,7 @@ pub fn fold<'a>(ty: Type, expr: Expr, known: impl Fn(Value) -> (Type, Option<&'a
         Expr::Unary(Unary::Bitcast, a) if dtype(a) == ty.dtype => return Folded::Same(a),
         Expr::Binary(Binary::Mul | Binary::Div, a, b) if is_splat(b, ty.dtype.encode_int(1)) => return Folded::Same(a),
         Expr::Binary(Binary::Add, a, b) if !ty.dtype.is_float() && is_splat(b, 0) => return Folded::Same(a),
+        Expr::Binary(Binary::And, a, b) if is_splat(b, ty.dtype.ones()) => return Folded::Same(a),
         Expr::Select(mask, a, b) if a == b || is_splat(mask, ty.dtype.ones()) => return Folded::Same(a),
         Expr::Select(mask, _, b) if is_splat(mask, 0) => return Folded::Same(b),
         Expr::Shuffle(a, _, ref picks)

@@ -49,6 +49,15 @@ struct Row<'a> {
     is_masked: bool,
 }
 
+impl Row<'_> {
+    /// How far it moves for one turn of a loop, away from the ends.
+    fn step(&self, scope: &Scope, var: Var) -> i64 {
+        let middle = |var: Var| scope.range(var).min.midpoint(scope.range(var).max) as i64;
+        let at = |turn: i64| self.base.evaluate(&|other| middle(other).wrapping_add(turn * i64::from(other == var)));
+        at(1).wrapping_sub(at(0))
+    }
+}
+
 impl Prefetcher<'_> {
     fn block(&mut self, scope: &mut Scope, ops: &mut Vec<Op>, is_tap_loop: bool) {
         for op in ops.iter_mut() {
@@ -72,7 +81,7 @@ impl Prefetcher<'_> {
                 _ => is_busy || skips || row.is_masked,
             };
             let len = later.end.wrapping_sub(later.start);
-            wanted.then(|| cells(self.func, row.buffer, row.base.clone() + later.start, len))
+            (wanted && !self.trails(scope, row, &rows)).then(|| cells(self.func, row.buffer, row.base.clone() + later.start, len))
         };
         let prefetches: Vec<_> = rows.iter().filter_map(prefetch).collect();
         ops.splice(..0, prefetches);
@@ -112,16 +121,25 @@ impl Prefetcher<'_> {
         rows
     }
 
+    /// Whether another of the block's `rows` has read the same cells a few turns before, as windows that overlap do.
+    fn trails(&self, scope: &Scope, row: &Row, rows: &[Row]) -> bool {
+        let others = || rows.iter().filter(|other| other.buffer == row.buffer && other.lines >= row.lines);
+        self.loops.iter().any(|&(var, turns)| {
+            let step = row.step(scope, var);
+            let lead = |other: &Row| other.base.constant.wrapping_sub(row.base.constant);
+            let mut leads = others().filter(|other| other.base.terms() == row.base.terms()).map(lead);
+            step != 0 && leads.any(|lead| lead % step == 0 && (1..=turns / LONG_LOOP).contains(&(lead / step)))
+        })
+    }
+
     /// From a row's base, the cells that it newly reaches once its loops have gone through `ahead` more bytes. Also
     /// whether those loops skip most of what they pass, for all that the block's `rows` read.
     fn later(&self, scope: &Scope, row: &Row, rows: &[Row], ahead: i64) -> (Range<i64>, bool) {
         let buffer = self.func.buffer(row.buffer);
         let (ahead, len) = (buffer.cells_in(ahead).max(1), row.lines * line(buffer));
-        let middle = |var: Var| scope.range(var).min.midpoint(scope.range(var).max) as i64;
         let (mut distance, mut skips, mut touched, mut newest) = (ahead, false, len, len);
         for &(var, turns) in self.loops.iter().rev() {
-            let at = |turn: i64| row.base.evaluate(&|other| middle(other).wrapping_add(turn * i64::from(other == var)));
-            let step = at(1).wrapping_sub(at(0));
+            let step = row.step(scope, var);
             let length = step.saturating_abs();
             if length > 0 && turns > 1 && touched < LONG_LOOP * ahead.max(len) {
                 // The block's other rows fill the gaps of a short step.

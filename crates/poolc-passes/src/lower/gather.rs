@@ -86,7 +86,7 @@ pub fn assign(
 
 /// In a map, whether the tap's index is that of the target.
 fn is_named<'f>(indices: &Tensor, f: &'f Builder, weights: &[i64]) -> Scalar<'f> {
-    indices.param(f, 0).equals(f.node(I32, Expr::Target(weights.to_vec())))
+    f.node(I32, Expr::Target(weights.to_vec())).equals(indices.param(f, 0))
 }
 
 /// Over the windows that hold each cell, in row-major order, with a term for each.
@@ -118,7 +118,9 @@ pub fn checked(chain: &mut Chain, pool: &Pool, indices: &Tensor, weights: &[i64]
     cells.empty.fill((I32, I32.encode_int(-1)));
     let finish = tuple(|f| {
         let [low, high] = [0, 1].map(|n| f.param(n, I32));
-        vec![low, (is_in_window(low, pool, weights) & high.equals(0)) | (low & high).equals(-1)]
+        // Inside its window the high half must be clear, and elsewhere both halves must be set.
+        let is_inside = is_in_window(low, pool, weights);
+        vec![low, (is_inside ^ high) & (is_inside | low)]
     });
     chain.reduce(cells, &[], vec![(&narrow, finish)]);
     Ok(narrow)
@@ -128,15 +130,15 @@ pub fn checked(chain: &mut Chain, pool: &Pool, indices: &Tensor, weights: &[i64]
 fn is_in_window<'f>(index: Scalar<'f>, pool: &Pool, weights: &[i64]) -> Scalar<'f> {
     // With this added, a signed comparison is an unsigned one, in which all that is negative is too large.
     const BIAS: i64 = i32::MIN as i64;
-    let (mut rest, mut bounds, mut slack) = (index + BIAS, vec![], 1);
+    let (mut rest, mut bias, mut bounds, mut slack) = (index, BIAS, vec![], 1);
     let digits = digits(pool, weights);
     for &n in &digits {
         let (axis, span, weight) = (pool.axes[n], pool.axes[n].span(), weights[n]);
-        if span.start < 0 || last_limit(&axis) > axis.extent {
-            bounds.push(rest.is_below(BIAS + axis.extent * weight));
-        }
+        // A block off the border knows that its windows are whole, and drops this test.
+        let whole = index.builder.node(I32, Expr::Count(n, Box::new(Taps::clipped(span, 0..axis.extent))));
+        bounds.push((rest + bias).is_below(BIAS + axis.extent * weight).unless(whole.equals(span.most_taps()), -1));
         let moves = (0..weights.len()).map(|other| if other == n { span.scale * weight } else { 0 }).collect_vec();
-        rest = rest - (index.builder.position(I32, &moves) + span.start * weight);
+        rest = rest - (index.builder.position(I32, &moves) + (span.start * weight - std::mem::take(&mut bias)));
         let (mut taps, pitch) = (span.most_taps(), span.step * weight);
         if pitch == 1 && digits.last() == Some(&n) {
             slack = std::mem::replace(&mut taps, 1);
@@ -145,7 +147,7 @@ fn is_in_window<'f>(index: Scalar<'f>, pool: &Pool, weights: &[i64]) -> Scalar<'
             (rest, taps) = (rest.binary(Binary::Min, rest - taps / 2 * pitch), taps - taps / 2);
         }
     }
-    bounds.into_iter().fold(rest.is_below(BIAS + slack), |all, bound| all & bound)
+    bounds.into_iter().fold((rest + bias).is_below(BIAS + slack), |all, bound| all & bound)
 }
 
 /// Where the last window ends.

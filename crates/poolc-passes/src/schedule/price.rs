@@ -110,7 +110,8 @@ impl<'a> Model<'a> {
         let misses = self.misses(lanes, cuts, &row);
         let accesses = overlap(loading + respilt * LOAD, storing + respilt * STORE) + misses.cycles * self.twins;
         let along_row = if row.count >= 2.0 { ROW_LOOP / row.count } else { 0.0 };
-        let looping = BLOCK + along_row + block.tap_loops * TAP_LOOP;
+        let checks = self.window.outputs.iter().any(|output| output.finish.results.len() > 1);
+        let looping = if checks { CHECKED_BLOCK } else { BLOCK } + along_row + block.tap_loops * TAP_LOOP;
         let compute = block.count * (overlap(taps + results, accesses) + looping);
 
         let copies: f64 = cuts.iter().map(|cut| cut.copies).product();

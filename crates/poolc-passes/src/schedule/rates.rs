@@ -33,6 +33,8 @@ pub const SPREAD_SCATTER: f64 = 3.6;
 
 // Loops.
 pub const BLOCK: f64 = 0.3;
+/// A block with a check hands its flags to the next through memory.
+pub const CHECKED_BLOCK: f64 = 6.0;
 /// To enter and leave the loop along a row of blocks.
 pub const ROW_LOOP: f64 = 3.0;
 /// For a cell that learns its taps at run time, as so many more taps.
