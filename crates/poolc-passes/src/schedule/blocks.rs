@@ -105,10 +105,9 @@ impl Model<'_> {
             true if n == lanes.axes.start && lanes.ways.is_some() => axis.interleaved_cuts(self.width, lanes.inner),
             true if n == lanes.axes.start => axis.lane_cuts(self.width, lanes.inner, vectors, has_streams),
             true => Cuts::from_iter(Some(axis.lane_cut(axis.size)).filter(|cut| !cut.is_moving || is_interleaved(n))),
-            false => match lanes.across {
-                Some((across, rows)) if across == n => Cuts::from_slice(&[axis.row_cut(rows)]),
-                Some((across, _)) if across < n => Cuts::from_slice(&[axis.row_cut(axis.size)]),
-                _ => axis.row_cuts(Some(n) == nearest_row),
+            false => match lanes.across.iter().find(|across| across.0 == n) {
+                Some(&(_, rows)) => Cuts::from_slice(&[axis.row_cut(rows)]),
+                None => axis.row_cuts(Some(n) == nearest_row),
             },
         };
         let options: SmallVec<[_; 6]> = self.axes.iter().enumerate().map(options).collect();

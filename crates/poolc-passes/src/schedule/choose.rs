@@ -215,8 +215,9 @@ fn scan_cycles(site: Site, window: &Window, axis: usize) -> Option<(Vec<i64>, f6
     let (map, finishes) = (cycles(&window.terms[0].map), window.outputs.iter().map(|to| cycles(&to.finish)));
     // Each tap is mapped for the scan before the cut and for the one after it.
     let formulas = ((2.0 + shared) * map + finishes.sum::<f64>()) / window.empty.len() as f64;
-    // Its rows run across a transposed target, so each lane is stored on its own.
-    let stores = if separate::is_transposed(window) { lanes as f64 * (STORE + SHUFFLE) } else { 0.0 };
-    let each = (SCAN + formulas).max(wait) + shared + stores;
+    // Where its rows run across a tensor, each lane is loaded or stored on its own.
+    let singly = |is_across: bool, access: f64| if is_across { lanes as f64 * (access + SHUFFLE) } else { 0.0 };
+    let loads = (2.0 + shared) * singly(separate::is_strided(window), LOAD);
+    let each = (SCAN + formulas).max(wait) + shared + loads + singly(separate::is_transposed(window), STORE);
     Some((block, overlap(vectors(site, window) * each, site.moved(window) * site.rate(1.0))))
 }

@@ -5,10 +5,12 @@ use super::lanes::{Vector, offsets};
 use super::price::Model;
 use super::rates::*;
 use crate::vectorise::{MOST_SOURCE_VECTORS, abreast, interleaved_axis, reorders};
-use poolc_ir::Span;
 use poolc_ir::pool::gcd;
+use poolc_ir::{Machine, Span};
 use smallvec::SmallVec;
 use std::ops::Range;
+
+type Across = SmallVec<[(usize, i64); 2]>;
 
 /// One choice of lane axes.
 pub struct Lanes {
@@ -19,7 +21,7 @@ pub struct Lanes {
     /// Into how many lanes each window of the shifted axis is dealt, if it is interleaved.
     pub ways: Option<i64>,
     /// See [`Model::across`].
-    pub across: Option<(usize, i64)>,
+    pub across: Across,
     /// Cycles to load a vector, to shuffle it into place, and to store one.
     pub load: f64,
     pub shuffle: f64,
@@ -45,21 +47,28 @@ impl Model<'_> {
         interleaved_axis(self.window, axes, self.width)
     }
 
-    /// The axis, from `first` on, whose rows lie side by side in the source once those inside it are whole. Also how many
-    /// of its cells make up whole `group`s of such rows, which share the loads of a transposition.
-    fn across(&self, first: usize, group: i64) -> Option<(usize, i64)> {
-        let mut inner = 1;
-        for (n, axis) in self.axes.iter().enumerate().skip(first).rev().filter(|(_, axis)| axis.size > 1) {
-            if axis.source_stride != inner || axis.span != Span::SAME {
-                break;
-            }
-            if axis.size.saturating_mul(inner) >= group {
+    /// The axes outside the lanes whose rows lie side by side in the source, each with its cells in a block. Together
+    /// they make up whole `group`s of rows, which share the loads of a transposition.
+    fn across(&self, lanes: &Range<usize>, group: i64) -> Across {
+        let (mut across, mut inner) = (Across::new(), 1);
+        let is_next = |n: usize, inner: i64| {
+            let axis = &self.axes[n];
+            let is_copied = (axis.taps, axis.span.scale, axis.span.divisor) == (1, 1, 1);
+            !lanes.contains(&n) && axis.size > 1 && axis.source_stride == inner && is_copied
+        };
+        while let Some(n) = (0..self.axes.len()).rfind(|&n| is_next(n, inner)) {
+            // The loops do not soon come back to a line that an outer axis leaves unfinished.
+            let group = if n < lanes.start { group.max(Machine::LINE_BYTES as i64 / self.bytes[0]) } else { group };
+            let size = self.axes[n].size;
+            if size.saturating_mul(inner) >= group {
                 let whole = group / gcd(group, inner);
-                return Some((n, axis.size.min(if whole * inner <= 4 * group { whole } else { group / inner + 1 })));
+                across.push((n, size.min(if whole * inner <= 4 * group { whole } else { group / inner + 1 })));
+                return across;
             }
-            inner *= axis.size;
+            across.push((n, size));
+            inner *= size;
         }
-        None
+        Across::new()
     }
 
     pub fn lanes(&self, range: Range<usize>, inner: i64, shifted: Option<usize>) -> Lanes {
@@ -80,8 +89,10 @@ impl Model<'_> {
         let adjacent = sources.iter().filter(|axis| axis.source_stride == 1 && axis.span.step == 1);
         let adjacent = adjacent.map(|axis| axis.taps).max().unwrap_or(1);
         let group = self.vector(self.bytes[0]).group();
-        let across = self.across(range.end, group);
-        let adjacent = if across.is_some() { adjacent.max(group) } else { adjacent };
+        // Only lanes that lie apart are transposed.
+        let are_apart = source.windows(2).any(|pair| pair[1].abs_diff(pair[0]) > 1);
+        let across = if are_apart { self.across(&range, group) } else { Across::new() };
+        let adjacent = if across.is_empty() { adjacent } else { adjacent.max(group) };
         let vector = Vector { is_sparse: self.site.is_sparse(self.window), ..self.vector(self.bytes[0]) };
         let load = vector.load(&source, source_strides.map(|axis| axis.1.source_stride), adjacent);
         let tensors = self.window.terms.first().map_or(0, |term| term.sources.len()) as f64;
