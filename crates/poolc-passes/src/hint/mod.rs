@@ -17,7 +17,7 @@ pub fn run(func: &mut Func, scheduler: &mut Scheduler) -> Result<(), Error> {
     }
     let (ahead, taps_ahead) = (scheduler.prefetch(func), scheduler.prefetch_taps(func));
     if ahead > 0 || taps_ahead > 0 {
-        prefetch::insert(func, ahead, taps_ahead);
+        prefetch::insert(func, &scheduler.machine, ahead, taps_ahead);
     }
     Ok(())
 }

@@ -14,6 +14,10 @@ const SEVERAL_PAGES: RangeInclusive<usize> = 4..=16;
 const LONG_LOOP: i64 = 4;
 /// A loop over taps with fewer turns than this ends before its prefetches pay.
 const LONG_TAP_LOOP: i64 = 16;
+/// Lines that wait for their turn get one part in so many of L1, or else they evict each other. So many rows are
+/// prefetched less far ahead, down to this.
+const IN_FLIGHT_SHARE: i64 = 8;
+const LEAST_AHEAD_BYTES: i64 = 256;
 
 /// Of the lines that hold `len` cells from `base` on.
 pub fn cells(func: &Func, buffer: BufferId, base: Affine, len: i64) -> Op {
@@ -23,9 +27,10 @@ pub fn cells(func: &Func, buffer: BufferId, base: Affine, len: i64) -> Op {
 
 /// Has blocks first ask for the lines of arguments that they will use so many bytes later: `ahead` in any loop, or else
 /// `taps_ahead` in a long loop over taps that skips from row to row.
-pub fn insert(func: &mut Func, ahead: i64, taps_ahead: i64) {
+pub fn insert(func: &mut Func, machine: &Machine, ahead: i64, taps_ahead: i64) {
     let mut body = std::mem::take(&mut func.body);
-    Prefetcher { func, ahead, taps_ahead, loops: vec![] }.block(&mut Scope::default(), &mut body, false);
+    let in_flight = machine.l1_bytes as i64 / IN_FLIGHT_SHARE;
+    Prefetcher { func, ahead, taps_ahead, in_flight, loops: vec![] }.block(&mut Scope::default(), &mut body, false);
     func.body = body;
 }
 
@@ -37,6 +42,8 @@ struct Prefetcher<'a> {
     func: &'a Func,
     ahead: i64,
     taps_ahead: i64,
+    /// The bytes that a block's rows may have asked for, and not yet used.
+    in_flight: i64,
     /// The serial loops around the block, outermost first, and the most turns of each.
     loops: Vec<(Var, i64)>,
 }
@@ -73,17 +80,19 @@ impl Prefetcher<'_> {
         }
         let rows = self.rows(ops);
         let is_busy = self.is_busy(ops, &rows);
+        let leading = rows.iter().filter(|row| !self.trails(scope, row, &rows)).collect_vec();
+        let room = (self.in_flight / leading.len().max(1) as i64).max(LEAST_AHEAD_BYTES);
+        let ahead = if self.ahead > 0 { self.ahead.min(room) } else { self.taps_ahead };
         let prefetch = |row: &Row| {
-            let ahead = if self.ahead > 0 { self.ahead } else { self.taps_ahead };
             let (later, skips) = self.later(scope, row, &rows, ahead);
             let wanted = match self.ahead {
                 0 => is_tap_loop && skips && self.loops.last().is_some_and(|nest| nest.1 >= LONG_TAP_LOOP),
                 _ => is_busy || skips || row.is_masked,
             };
             let len = later.end.wrapping_sub(later.start);
-            (wanted && !self.trails(scope, row, &rows)).then(|| cells(self.func, row.buffer, row.base.clone() + later.start, len))
+            wanted.then(|| cells(self.func, row.buffer, row.base.clone() + later.start, len))
         };
-        let prefetches: Vec<_> = rows.iter().filter_map(prefetch).collect();
+        let prefetches: Vec<_> = leading.into_iter().filter_map(prefetch).collect();
         ops.splice(..0, prefetches);
     }
 

@@ -144,6 +144,11 @@ impl Rows {
         (1.0 - WAYS / (self.crowd() + others)).max(0.0)
     }
 
+    /// What each line loses if a block takes one from each row in turn. It grows without bound with the crowd.
+    pub fn thrashing(&self) -> f64 {
+        (self.crowd() / THRASHING_ROWS - 1.0).max(0.0) * THRASHING
+    }
+
     /// The time that it loses to the prefetcher and to crowded sets, in cache lines.
     pub fn lost(&self, site: Site, others: f64) -> f64 {
         let each = if site.is_distant() { DISTANT_ROW } else { NEAR_ROW };

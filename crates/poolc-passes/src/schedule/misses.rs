@@ -54,7 +54,7 @@ impl Model<'_> {
         if cuts[n].length < self.axes[n].size { rows * (1.0 - filled).max(0.0) * swept.evicted(0.0) } else { 0.0 }
     }
 
-    pub fn misses(&self, lanes: &Lanes, cuts: &[Cut], row: &Row) -> Misses {
+    pub fn misses(&self, lanes: &Lanes, cuts: &[Cut], row: &Row, has_tap_loop: bool) -> Misses {
         let [mut reads, mut writes] = [row.loaded, row.stored].map(|vectors| Rows::new(vectors * self.width as f64));
         let (mut fetched, mut needed) = (row.loaded, row.loaded);
         for (n, (cut, axis)) in cuts.iter().zip(&self.axes).enumerate() {
@@ -78,6 +78,9 @@ impl Model<'_> {
         let again = if self.lines[0] > 0.0 { (fetched - needed) * REFETCH } else { 0.0 };
         // Rows that are read and rows that are written sweep through the sets, and so meet.
         let lost = [reads.lost(self.site, writes.crowd() - 1.0), writes.lost(self.site, reads.crowd() - 1.0)];
+        // A loop over taps finishes with a few rows before it starts on the next.
+        let read = reads.count * row.loaded * (self.width * self.bytes[0]) as f64 / Machine::LINE_BYTES as f64;
+        let thrashing = if has_tap_loop { 0.0 } else { read * reads.thrashing() };
         let lines = row.stored * (self.width * self.bytes[2]) as f64 / Machine::LINE_BYTES as f64;
         // A small target's share of the traffic is below what this model can tell.
         let may_stream = self.site.is_target_streamed(self.window) && 8.0 * self.site.written() > self.site.traffic();
@@ -86,7 +89,7 @@ impl Model<'_> {
         let scattering = if is_scattered { writes.count * lines * SCATTERED_STREAM } else { 0.0 };
         Misses {
             cycles: again
-                + (fetched * FETCH + lost[0]) * self.lines[0]
+                + (fetched * FETCH + lost[0] + thrashing) * self.lines[0]
                 + (lost[1] + scattering + self.rewritten(cuts) * CONFLICT) * self.lines[1],
             rows: reads.count,
             fetched: if may_stream && !is_streamed { self.site.written() * STREAMED } else { 0.0 },

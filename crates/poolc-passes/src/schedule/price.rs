@@ -107,7 +107,7 @@ impl<'a> Model<'a> {
         // Carries without a register go to memory and back at every turn.
         let respilt = if block.tap_loops > 0.0 { block.loads * spilt } else { 0.0 };
         let storing = row.stored * block.rows * lanes.store * self.twins;
-        let misses = self.misses(lanes, cuts, &row);
+        let misses = self.misses(lanes, cuts, &row, block.tap_loops > 0.0);
         let accesses = overlap(loading + respilt * LOAD, storing + respilt * STORE) + misses.cycles * self.twins;
         let along_row = if row.count >= 2.0 { ROW_LOOP / row.count } else { 0.0 };
         let checks = self.window.outputs.iter().any(|output| output.finish.results.len() > 1);

@@ -93,6 +93,9 @@ pub const STREAMED_LINES: f64 = 4.0;
 pub const SCATTERED_STREAM: f64 = 3.0;
 /// For each row that a block uses beyond the ways of its set in L1.
 pub const CONFLICT: f64 = 1.5;
+/// For each line, once more rows than this share a set, and again for each time as many.
+pub const THRASHING_ROWS: f64 = 12.0;
+pub const THRASHING: f64 = 2.0;
 
 // Tiles.
 /// To put 32 bytes in scratch, on top of their store and their load.
