@@ -51,7 +51,7 @@ pub fn run(func: &mut Func, scheduler: &mut Scheduler) -> Result<(), Error> {
                 let (most, interleaving) = (lane_count(window, &machine), Interleaving::of(window, scope, &machine));
                 let lanes = &match &interleaving {
                     Some(interleaving) => Lanes::deal(window, scope, &machine, most..=most, Some(interleaving.axis)),
-                    None => Lanes::deal(window, scope, &machine, 1..=most, None),
+                    None => Lanes::deal(window, scope, &machine, shifts::fewest_lanes(window).min(most)..=most, None),
                 };
                 let (code, scope) = (Emitter { func, ops: vec![] }, scope.clone());
                 let combiners = &[false, true].map(|has_data| window.reducer.combine(&window.dtypes(), has_data));
@@ -120,6 +120,8 @@ impl Block<'_> {
         let shares = |axis: &usize| window.terms.iter().any(|term| overlaps(&term.taps[*axis].span));
         let apart = (0..window.region.rank()).filter(|axis| !shares(axis)).collect_vec();
         let strand = |row: &[i64]| apart.iter().fold(0, |strand, &axis| strand * window.region.size[axis] + row[axis]);
+        // A vector that is wide for the sake of its taps only repeats its cells past these lanes.
+        let used = lanes.width.min(lanes.homes().len().next_power_of_two());
         let together = if is_shifted { 1 } else { abreast(&self.machine) };
         let cells = (0..lanes.vectors.len()).cartesian_product(lanes.rows.iter().enumerate());
         for (vector, (row, shift)) in cells.sorted_by_key(|(vector, row)| (strand(row.1), vector / together, row.0)) {
@@ -132,8 +134,8 @@ impl Block<'_> {
                 let all = Cells { base: &base, axes: &lanes.axes, present: &present, shift: &shifts, targets: None };
                 let finish = self.specialise(&output.finish, &all);
                 // A finish that widens works on a part of the vector at a time.
-                let width = lanes.width.min(self.machine.vector_bytes / widest(&finish));
-                for (part, cells) in lanes.vectors[vector].chunks(width).enumerate() {
+                let width = used.min(self.machine.vector_bytes / widest(&finish));
+                for (part, cells) in lanes.vectors[vector].chunks(width).take(used / width).enumerate() {
                     let shifts = |lane: usize, axis: usize| lanes.coordinate(cells[lane], axis);
                     let cells = Cells { present: &present[part * width..][..width], shift: &shifts, ..all };
                     let mut params: SmallVec<[Value; 4]> =

@@ -17,7 +17,7 @@ use super::taps::resolve;
 use crate::edges::Stretch;
 use itertools::Itertools;
 use poolc_ir::pool::gcd;
-use poolc_ir::{Edge, Reducer, Span, Taps, Term, Window};
+use poolc_ir::{Edge, Reducer, Span, Taps, Term, Type, Window};
 use smallvec::SmallVec;
 use std::ops::Range;
 
@@ -29,6 +29,18 @@ pub fn shifted_axis(reducer: Reducer, term: &Term, lane_axes: impl Iterator<Item
     let axis = lane_axes.filter(|&axis| term.taps[axis].span.most_taps() > 1).last()?;
     let may_go_last = !reorders(term, axis) || may_reorder(reducer, term);
     (may_go_last && term.taps[axis].span.divisor == 1).then_some(axis)
+}
+
+/// A shifted block loads in vectors as wide as those of its results, so it wants lanes for the cells of its strides.
+pub fn fewest_lanes(window: &Window) -> usize {
+    let (Some(lanes), Some(term)) = (window.lanes.as_ref().filter(|lanes| lanes.is_shifted), window.terms.first())
+    else {
+        return 1;
+    };
+    let long_axes = lanes.axes.clone().filter(|&axis| window.region.size[axis] > 1);
+    let stride = shifted_axis(window.reducer, term, long_axes).map_or(1, |axis| term.taps[axis].span.scale);
+    let cells = window.region.cells_on(lanes.axes.clone()).saturating_mul(stride);
+    1 << cells.clamp(1, Type::MAX_BYTES as i64).ilog2()
 }
 
 /// Whether taps meet out of order if this axis goes last.
