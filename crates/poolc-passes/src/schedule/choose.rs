@@ -11,8 +11,9 @@ use crate::scope::Scope;
 use crate::tile::Chain;
 use crate::vectorise::{MOST_STREAMS, lane_count};
 use crate::{factor, separate};
+use itertools::Itertools;
 use poolc_ir::pool::gcd;
-use poolc_ir::{Func, Machine, Op, Role, Window};
+use poolc_ir::{Func, Machine, Op, Role, Term, Window};
 
 /// A tile gains little from rows longer than this.
 const LONG_ROW_BYTES: i64 = 1024;
@@ -134,9 +135,17 @@ fn best_factors(site: Site, window: &Window, axis: usize) -> Option<(Vec<Factor>
         let cells =
             if size[axis] == 1 { chain[0].region.size[axis] } else { (4 * (span.end - span.start)).min(size[axis]) };
         let handover = scratch * site.machine.vector_bytes as f64 / 32.0 * each(cells);
-        Some((factors, chain.iter().map(|window| direct(site, window)).sum::<f64>() + handover))
+        let cycles = chain.iter().map(|window| direct(site, window) + leftover(site, window));
+        Some((factors, cycles.sum::<f64>() + handover))
     };
     cheapest(factorings(site, window, axis).into_iter().filter_map(price))
+}
+
+/// An op is priced as if all its terms were like the first. Taps that no run has taken may still need a gather.
+fn leftover(site: Site, window: &Window) -> f64 {
+    let strides = |term: &Term| term.taps.iter().map(|taps| taps.span.scale).collect_vec();
+    let unlike = window.terms.iter().filter(|term| strides(term) != strides(&window.terms[0]));
+    unlike.map(|term| direct(site, &Window { terms: vec![term.clone()], outputs: vec![], ..window.clone() })).sum()
 }
 
 fn factorings(site: Site, window: &Window, axis: usize) -> Vec<Vec<Factor>> {
