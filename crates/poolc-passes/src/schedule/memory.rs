@@ -69,6 +69,11 @@ impl Site<'_> {
         line / Machine::LINE_BYTES as f64
     }
 
+    /// What a separate piece of an argument costs, as bytes fetched in vain, given that cost in the caches.
+    pub fn beside(self, near_bytes: f64) -> f64 {
+        near_bytes * if self.is_distant() { DISTANT_PIECE } else { 1.0 }
+    }
+
     /// The bytes of one cell of those of these tensors that are arguments.
     pub fn argument_bytes<'v>(self, views: impl IntoIterator<Item = &'v View>) -> f64 {
         // A trial adds only scratch.
@@ -144,9 +149,12 @@ impl Rows {
         (1.0 - WAYS / (self.crowd() + others)).max(0.0)
     }
 
-    /// What each line loses if a block takes one from each row in turn. It grows without bound with the crowd.
-    pub fn thrashing(&self) -> f64 {
-        (self.crowd() / THRASHING_ROWS - 1.0).max(0.0) * THRASHING
+    /// What each line loses if a block takes one from each row in turn. Many rows in one set thrash it, and many rows
+    /// beyond the caches keep memory from serving any of them in a run.
+    pub fn thrashing(&self, site: Site) -> f64 {
+        let beyond = |rows: f64, most: f64| (rows / most - 1.0).max(0.0);
+        let scattered = if site.is_distant() { beyond(self.count, SERVED_ROWS).min(2.0) } else { 0.0 };
+        beyond(self.crowd(), THRASHING_ROWS) * THRASHING + scattered * UNSERVED
     }
 
     /// The time that it loses to the prefetcher and to crowded sets, in cache lines.

@@ -26,7 +26,7 @@ impl Model<'_> {
         let mut pitches =
             self.axes.iter().filter(|axis| axis.taps > 1).map(|axis| axis.source_stride.wrapping_mul(self.bytes[0]));
         let is_tidy = piece % line == 0 && pitches.all(|pitch| pitch % line == 0 && pitch % (PAGE_BYTES / 2) != 0);
-        let beside = if is_tidy { TIDY_PIECE_BYTES } else { PIECE_BYTES };
+        let beside = self.site.beside(if is_tidy { TIDY_PIECE_BYTES } else { PIECE_BYTES });
         if cuts[first].length < self.axes[first].size { 1.0 + beside / piece as f64 } else { 1.0 }
     }
 
@@ -80,7 +80,7 @@ impl Model<'_> {
         let lost = [reads.lost(self.site, writes.crowd() - 1.0), writes.lost(self.site, reads.crowd() - 1.0)];
         // A loop over taps finishes with a few rows before it starts on the next.
         let read = reads.count * row.loaded * (self.width * self.bytes[0]) as f64 / Machine::LINE_BYTES as f64;
-        let thrashing = if has_tap_loop { 0.0 } else { read * reads.thrashing() };
+        let thrashing = if has_tap_loop { 0.0 } else { read * reads.thrashing(self.site) };
         let lines = row.stored * (self.width * self.bytes[2]) as f64 / Machine::LINE_BYTES as f64;
         // A small target's share of the traffic is below what this model can tell.
         let may_stream = self.site.is_target_streamed(self.window) && 8.0 * self.site.written() > self.site.traffic();

@@ -96,6 +96,9 @@ pub const CONFLICT: f64 = 1.5;
 /// For each line, once more rows than this share a set, and again for each time as many.
 pub const THRASHING_ROWS: f64 = 12.0;
 pub const THRASHING: f64 = 2.0;
+/// The same for rows beyond the caches, whatever their sets, up to three times as many.
+pub const SERVED_ROWS: f64 = 16.0;
+pub const UNSERVED: f64 = 0.7;
 
 // Tiles.
 /// To put 32 bytes in scratch, on top of their store and their load.
@@ -108,3 +111,5 @@ pub const PAST_LAST: f64 = 30.0;
 pub const PIECE_BYTES: f64 = 190.0;
 /// The same for a piece of whole lines that a loop over taps can prefetch.
 pub const TIDY_PIECE_BYTES: f64 = 40.0;
+/// Beyond the caches, either costs this many times as much.
+pub const DISTANT_PIECE: f64 = 3.5;

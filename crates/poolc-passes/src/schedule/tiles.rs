@@ -37,6 +37,8 @@ struct Model<'a> {
     /// The cycles to stream the arguments once, and for one byte of them.
     memory: f64,
     rate: f64,
+    /// What each piece of an argument costs, as so many bytes.
+    piece_bytes: f64,
     /// How the first op taps its source.
     source_spans: Vec<Span>,
 }
@@ -150,6 +152,7 @@ impl<'a> Model<'a> {
             element_bytes: site.buffers.first().map_or(1, |buffer| buffer.dtype.bytes()) as f64,
             memory: site.traffic() * site.rate(1.0),
             rate: site.rate(1.0),
+            piece_bytes: site.beside(PIECE_BYTES),
             source_spans: first.into_iter().flat_map(|term| &term.taps).map(|taps| taps.span).collect(),
             machine: site.machine,
             size,
@@ -203,8 +206,11 @@ impl<'a> Model<'a> {
         let source = piece(&self.source_order, &|axis| self.shrink[axis]) / shrink.min(1.0);
         let target = piece(&self.target_order, &|_| 1.0) * shrink.max(1.0);
         let piece = source.min(target);
-        let task =
-            compute + self.rereading(tile) + scratch / 32.0 * misses + self.memory / tasks * PIECE_BYTES / piece + TASK;
+        let task = compute
+            + self.rereading(tile)
+            + scratch / 32.0 * misses
+            + self.memory / tasks * self.piece_bytes / piece
+            + TASK;
         // A halo sticks out of the first tile and the last, and a ragged last tile has a shape of its own.
         let has_halo = |axis: usize| self.stages.iter().any(|stage| 2.0 * stage.sizes[axis][0] > stage.sizes[axis][1]);
         let copies = |axis| if has_halo(axis) { 3.0 } else { 1.0 + f64::from(self.size[axis] % tile[axis] > 0) };
