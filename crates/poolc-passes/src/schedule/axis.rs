@@ -1,9 +1,10 @@
 //! One axis of a window op as the cost model sees it, and the ways to cut it into register blocks.
 
-use super::{PEEL, rates::MOVING_TAPS};
+use super::PEEL;
+use super::rates::{DRIFT_MASKS, MOVING_TAPS};
 use crate::elide::AROUND_INTERIOR;
 use crate::scope::Scope;
-use crate::vectorise::{distinct_taps, overlaps};
+use crate::vectorise::{can_drift, distinct_taps, overlaps};
 use poolc_ir::pool::gcd;
 use poolc_ir::{Edge, Expr, Span, Taps, Window};
 use smallvec::SmallVec;
@@ -23,6 +24,8 @@ pub struct Axis {
     /// How many cells lose or fold taps, at each end.
     border: [i64; 2],
     folds: bool,
+    /// Whether lanes can follow its windows wherever a block is.
+    can_drift: bool,
     /// The same, for the taps that the finishes count.
     counted_border: [i64; 2],
     pub source_stride: i64,
@@ -83,6 +86,7 @@ impl Axis {
             span: taps.span,
             taps: if folds { most_taps } else { most_taps.min(data.end - data.start) }.max(1) as i64,
             folds,
+            can_drift: can_drift(window, &taps.span) && border(taps, &cells) == [0, 0],
             border: border(taps, &cells),
             counted_border: counted.next().unwrap_or_default(),
             source_stride: term.and_then(|term| term.sources.first()).map_or(0, |view| view.strides[axis]),
@@ -182,6 +186,16 @@ impl Axis {
         };
         let most = (most_vectors * width / inner).max(1);
         let lengths = lengths.chain([self.size]).filter(|&length| length <= most);
-        lengths.map(|length| self.lane_cut(length)).filter(|cut| !cut.is_moving).collect()
+        let mut cuts: Cuts = lengths.map(|length| self.lane_cut(length)).filter(|cut| !cut.is_moving).collect();
+        let drifting = [whole, 2 * whole].into_iter().filter(|&length| self.can_drift && length < self.size);
+        // Two taps are masked, and the last vector has one more.
+        let (taps, masks) = (self.taps as f64 + 1.0, DRIFT_MASKS);
+        let drifting = drifting.map(|length| self.lane_cut(length)).filter(|cut| cut.is_moving);
+        cuts.extend(drifting.map(|cut| Cut {
+            inputs: taps + whole as f64 / cut.length as f64,
+            combines: taps + masks,
+            ..cut
+        }));
+        cuts
     }
 }

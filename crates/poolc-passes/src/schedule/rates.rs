@@ -39,6 +39,8 @@ pub const CHECKED_BLOCK: f64 = 6.0;
 pub const ROW_LOOP: f64 = 3.0;
 /// For a cell that learns its taps at run time, as so many more taps.
 pub const MOVING_TAPS: f64 = 12.0;
+/// For lanes that follow uneven windows at run time, as so many more combinations.
+pub const DRIFT_MASKS: f64 = 8.0;
 /// To learn whether an interleaved window has one more tap, and to take it.
 pub const LAST_TAP: f64 = 6.0;
 /// To enter and leave a loop over taps.

@@ -1,5 +1,6 @@
 //! Formulas, applied to a vector of cells.
 
+use super::drift::Drift;
 use super::{Block, Tuple};
 use crate::clean::fold::{Folded, fold};
 use crate::edges::Stretch;
@@ -94,6 +95,13 @@ impl Block<'_> {
             return self.code.splat(ty, bits);
         }
         let (shifts, base) = (cells.shifts(axis), &cells.base[axis]);
+        let (low, high) = (shifts.iter().min().unwrap_or(&0), shifts.iter().max().unwrap_or(&0));
+        let stretch = Stretch { taps, origin: base.clone(), len: high + 1 };
+        if let Some(drift) =
+            Drift::of(&stretch, &self.scope).filter(|_| (0..*high).contains(low) && !stretch.is_fixed(&self.scope))
+        {
+            return self.drifting_count(&drift, ty, &shifts);
+        }
         let known: Vec<_> = shifts.iter().map(|&at| self.known_count(ty.dtype, taps, base.clone() + at, 1)).collect();
         let mut counts = self.code.emit(ty, Expr::Const(known.iter().map(|bits| bits.unwrap_or(0)).collect()));
         for (lane, &at) in shifts.iter().enumerate() {

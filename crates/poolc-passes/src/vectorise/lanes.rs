@@ -1,5 +1,6 @@
 //! Which cell of a register block each lane computes.
 
+use super::drift::{Drift, can_drift};
 use crate::edges::{MOST_FOLDED_TAPS, Stretch};
 use crate::scope::Scope;
 use itertools::Itertools;
@@ -21,7 +22,7 @@ pub struct Lanes {
 }
 
 impl Lanes {
-    /// A lane axis whose taps are only known at run time becomes rows, unless it is `interleaved`.
+    /// A lane axis whose taps are only known at run time becomes rows, unless it drifts or is `interleaved`.
     pub fn deal(
         window: &Window,
         scope: &Scope,
@@ -33,7 +34,9 @@ impl Lanes {
         let is_fixed = |&axis: &usize| {
             let stretch = |taps| Stretch { taps, origin: window.region.origin[axis].clone(), len: size[axis] };
             window.terms.iter().map(|term| stretch(&term.taps[axis])).all(|stretch| {
-                stretch.is_fixed(scope) && stretch.folded_taps(scope).iter().all(|&taps| taps <= MOST_FOLDED_TAPS)
+                let drifts = || can_drift(window, &stretch.taps.span) && Drift::of(&stretch, scope).is_some();
+                (stretch.is_fixed(scope) || drifts())
+                    && stretch.folded_taps(scope).iter().all(|&taps| taps <= MOST_FOLDED_TAPS)
             })
         };
         let axes = window.lanes.iter().flat_map(|lanes| lanes.axes.clone());

@@ -4,9 +4,11 @@
 //! Every lane's address is worked out here, and [`crate::legalise`] later finds a cheap way to load them. Taps that
 //! fall outside the data are left out or masked at compile time wherever [`crate::elide`] has fixed a block's place.
 //! Elsewhere they become loop bounds, and a block whose lanes would disagree about them is computed cell by cell.
+//! Only uneven windows have a way round that: see [`drift`].
 
 mod across;
 mod checks;
+mod drift;
 mod formula;
 mod interleave;
 mod lanes;
@@ -26,6 +28,7 @@ use lanes::Lanes;
 use poolc_ir::{Expr, Formula, Func, Machine, Op, Type, Value, View, Window};
 use smallvec::SmallVec;
 
+pub use drift::can_drift;
 pub use formula::with_counts;
 pub use interleave::{Interleaving, interleaved_axis};
 pub use shifts::{MOST_SOURCE_VECTORS, pieces, pitch, reorders, shifted_axis};

@@ -3,6 +3,7 @@
 //! Windows that overlap reduce what they have in common once, and grow it by prefixes and suffixes: the block scan of
 //! [`crate::scan`], in registers.
 
+use super::drift::{Drift, Part};
 use super::formula::Cells;
 use super::taps::{Run, axis_of_streams, resolve, streams, unroll_factors};
 use super::{Block, Tuple};
@@ -82,6 +83,7 @@ impl Block<'_> {
     fn reduce_from(&mut self, walk: &mut Walk, depth: usize) -> Results {
         let Some(&axis) = walk.order.get(depth) else { return self.tap(walk) };
         match &walk.runs[axis] {
+            None if self.lanes.axes.contains(&axis) => self.drifting_axis(walk, depth),
             None => self.moving_axis(walk, depth),
             Some(runs) if self.lanes.axes.contains(&axis) => {
                 let breaks = runs.iter().flat_map(|run| [run.numbers.start, run.numbers.end]).dedup();
@@ -184,6 +186,31 @@ impl Block<'_> {
             }
             total = self.combine(&total, &results);
         }
+        total
+    }
+
+    /// An axis whose cells are lanes, and whose windows are uneven. Each part of their taps is a plain lane axis.
+    fn drifting_axis(&mut self, walk: &mut Walk, depth: usize) -> Results {
+        let (axis, region, lanes) = (walk.order[depth], &self.window.region, self.lanes);
+        let stretch =
+            Stretch { taps: &walk.term.taps[axis], origin: region.origin[axis].clone(), len: region.size[axis] };
+        let drift = Drift::of(&stretch, &self.scope).expect("a lane axis is fixed, or else drifts");
+        let mut total = self.nothing(walk, depth + 1);
+        for Part { base, runs, doubt } in drift.parts(stretch.len) {
+            (walk.at[axis], walk.runs[axis]) = (base, Some(runs));
+            let mut results = self.reduce_from(walk, depth);
+            for (result, cells) in results.iter_mut().zip(lanes.vectors.iter().cycle()) {
+                let (Some(end), Some(Reduced { tuple, has_data })) = (doubt, result) else { continue };
+                let cells = cells.iter().map(|&cell| lanes.coordinate(cell, axis)).pad_using(lanes.width, |_| 0);
+                let cells = cells.collect_vec();
+                for (value, empty) in tuple.iter_mut().zip(self.or_empty(&None)) {
+                    *value = self.if_held(&drift, end, &cells, [*value, empty]);
+                }
+                *has_data = false;
+            }
+            total = self.combine(&total, &results);
+        }
+        walk.runs[axis] = None;
         total
     }
 
