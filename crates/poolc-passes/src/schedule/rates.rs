@@ -52,6 +52,8 @@ pub const SCAN_ROW: f64 = 20.0;
 pub const RAGGED_SCAN_ROW: f64 = 50.0;
 /// The share of time that an op loses in a tile half as long as the block that it would like.
 pub const CRAMPED: f64 = 0.18;
+/// What a cell costs beside its share of a block's halo, as so many taps.
+pub const OWN_TAPS: f64 = 5.0;
 pub const TASK: f64 = 120.0;
 /// The share of one task that the other threads spend waiting for the last.
 pub const IMBALANCE: f64 = 0.8;

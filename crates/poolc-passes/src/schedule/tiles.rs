@@ -5,6 +5,7 @@ use super::memory::{LAST_CACHE_BYTES, Site};
 use super::rates::*;
 use crate::jam::scatter::{UNROLL, axis_of_planes};
 use crate::tile::Chain;
+use crate::vectorise::overlaps;
 use itertools::Itertools;
 use poolc_ir::pool::gcd;
 use poolc_ir::{Affine, Machine, Op, Region, Role, Span, Term, Var, View, Window};
@@ -19,6 +20,23 @@ struct Stage {
     scratch_bytes: f64,
     /// On each axis, its cells for a tile of one grain, of two and of the whole output.
     sizes: Vec<[f64; 3]>,
+    /// The axes outside the lanes on which the windows of its block overlap.
+    sharing: Vec<Sharing>,
+}
+
+struct Sharing {
+    axis: usize,
+    block: f64,
+    /// How many strides a block reads past its own.
+    halo: f64,
+}
+
+impl Sharing {
+    /// How much longer each cell takes if a tile leaves the block only so many.
+    fn slowdown(&self, cells: f64) -> f64 {
+        let each = |length: f64| OWN_TAPS + self.halo / length;
+        each(cells.min(self.block)) / each(self.block)
+    }
 }
 
 struct Model<'a> {
@@ -105,7 +123,7 @@ impl<'a> Model<'a> {
                         units[axis] = (UNROLL * grains[axis]).min(size[axis]).max(units[axis]);
                     }
                     let cycles = if scatter.step == 1 && planes.is_none() { SCATTER } else { SPREAD_SCATTER };
-                    return Stage { cycles, scratch_bytes: 0.0, sizes };
+                    return Stage { cycles, scratch_bytes: 0.0, sizes, sharing: vec![] };
                 }
                 _ => unreachable!("a chain has only windows and scatters"),
             };
@@ -120,7 +138,17 @@ impl<'a> Model<'a> {
             }
             let written = window.outputs.iter().map(|output| &site.buffers[output.view.buffer.0 as usize]);
             let scratch = written.filter(|buffer| buffer.role == Role::Scratch).map(|buffer| buffer.dtype.bytes());
-            Stage { cycles: cycles / window.region.cells() as f64, scratch_bytes: scratch.sum::<usize>() as f64, sizes }
+            let spans = window.terms.first().into_iter().flat_map(|term| &term.taps).map(|taps| taps.span);
+            let sharing =
+                spans.enumerate().take(size.len() - 1).filter(|(_, span)| span.divisor == 1 && overlaps(span)).map(
+                    |(axis, span)| Sharing {
+                        axis,
+                        block: block[axis] as f64,
+                        halo: (span.most_taps() - 1) as f64 / span.scale as f64,
+                    },
+                );
+            let (cycles, scratch_bytes) = (cycles / window.region.cells() as f64, scratch.sum::<usize>() as f64);
+            Stage { cycles, scratch_bytes, sizes, sharing: sharing.collect() }
         };
         let stages = chain.ops.iter().enumerate().map(stage).collect();
         // A block of whole periods learns its taps at run time after all, unless every tile starts at the same phase.
@@ -187,7 +215,9 @@ impl<'a> Model<'a> {
         let (mut compute, mut scratch) = (0.0, 0.0);
         for stage in &self.stages {
             let cells: f64 = (0..tile.len()).map(|axis| self.cells(stage, tile, axis)).product();
-            (compute, scratch) = (compute + cells * stage.cycles, scratch + cells * stage.scratch_bytes);
+            let slowdowns = stage.sharing.iter().map(|sharing| sharing.slowdown(self.cells(stage, tile, sharing.axis)));
+            (compute, scratch) =
+                (compute + cells * stage.cycles * slowdowns.product::<f64>(), scratch + cells * stage.scratch_bytes);
         }
         let cramped = self.units.iter().zip(tile).map(|(&unit, &length)| (unit as f64 / length as f64 - 1.0).max(0.0));
         compute *= 1.0 + CRAMPED * cramped.sum::<f64>();
