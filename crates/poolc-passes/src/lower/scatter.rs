@@ -18,6 +18,14 @@ pub const MOST_F32_TERMS: f64 = 128.0;
 
 /// Each cell of `target` gets the sum of the values whose offsets name it. There is a value for each window.
 pub fn add(chain: &mut Chain, pool: &Pool, offsets: &Tensor, values: &Tensor, target: &Tensor) -> Result<(), Error> {
+    let work = arithmetic_type(values.dtype);
+    // One value to a plane is its own sum, so halves need no plane of wider ones.
+    if work != values.dtype && pool.axes.iter().all(|axis| axis.window.is_none() || axis.outputs() == 1) {
+        let sums = chain.temporary(target.dtype, values.shape.clone())?;
+        let sum = single(|f| values.param(f, 0).to(work) + 0.0);
+        chain.reduce_into(Reduction::of_cells(values, sum), &sums);
+        return assign(chain, pool, offsets, &sums, target);
+    }
     let windows = |axis: &Axis| {
         let span = axis.span();
         // No window holds the cells between its taps. Counting those would widen sums that a gather leaves narrow.
@@ -25,7 +33,7 @@ pub fn add(chain: &mut Chain, pool: &Pool, offsets: &Tensor, values: &Tensor, ta
         windows.min(if span.step > 1 { span.most_taps() } else { windows }).min(axis.outputs()) as f64
     };
     let most = pool.axes.iter().map(windows).product::<f64>() * border::most_copies(pool);
-    let values = chain.converted(values, if most > MOST_F32_TERMS { F64 } else { arithmetic_type(values.dtype) })?;
+    let values = chain.converted(values, if most > MOST_F32_TERMS { F64 } else { work })?;
     scatter(chain, pool, offsets, &values, target, true)
 }
 
