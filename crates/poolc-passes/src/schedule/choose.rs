@@ -9,7 +9,7 @@ use crate::partial::reduced_axes;
 use crate::scan::{longest_block, sliding_axis};
 use crate::scope::Scope;
 use crate::tile::Chain;
-use crate::vectorise::{MOST_STREAMS, lane_count};
+use crate::vectorise::lane_count;
 use crate::{factor, separate};
 use itertools::Itertools;
 use poolc_ir::pool::gcd;
@@ -153,13 +153,7 @@ fn factorings(site: Site, window: &Window, axis: usize) -> Vec<Vec<Factor>> {
     let (taps, inner) = (span.most_taps(), window.region.size[axis + 1..].iter().product::<i64>());
     if window.region.size[axis] == 1 {
         let ways = lanes / gcd(lanes, inner);
-        let interleavings = [ways, 4 * ways].map(Factor::Interleave).into_iter().filter(|_| ways > 1);
-        // Rows of several vectors are best read a few at a time, each from a stream of its own.
-        let in_streams = [MOST_STREAMS, 12]
-            .into_iter()
-            .filter(|_| inner > lanes)
-            .map(|streams| Factor::Interleave((taps - 1) / streams + 1));
-        return interleavings.chain(in_streams).map(|factor| vec![factor]).collect();
+        return [ways, 4 * ways].into_iter().filter(|_| ways > 1).map(|ways| vec![Factor::Interleave(ways)]).collect();
     }
     // A stride takes the first factor, since runs that follow it need not overlap.
     let stride = span.scale / gcd(span.scale, span.step);

@@ -32,7 +32,7 @@ pub use drift::can_drift;
 pub use formula::with_counts;
 pub use interleave::{Interleaving, interleaved_axis};
 pub use shifts::{MOST_SOURCE_VECTORS, pieces, pitch, reorders, shifted_axis};
-pub use taps::{LOOP_LOADS, MOST_STREAMS, axis_of_streams, distinct_taps, overlaps, streams};
+pub use taps::{LOOP_LOADS, axis_of_streams, distinct_taps, overlaps, streams};
 
 /// No register block may hold more cells than this, nor a function more values, whatever the schedule says.
 pub const MOST_CELLS: i64 = 1 << 13;

@@ -46,7 +46,7 @@ pub fn resolve(stretch: &Stretch, scope: &Scope) -> Option<(Affine, Vec<Run>)> {
 pub const LOOP_LOADS: i64 = 16;
 
 /// Streams that are whole pages apart share a set of L1, and must leave one of its 8 ways to the carries.
-pub const MOST_STREAMS: i64 = 7;
+const MOST_STREAMS: i64 = 7;
 
 /// Into how many streams a loop parts `taps` that lie end to end, `bytes` each. Memory serves several streams faster
 /// than one, and carries without a register travel to memory only once for a tap of each.
