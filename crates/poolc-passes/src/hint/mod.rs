@@ -24,6 +24,7 @@ pub fn run(func: &mut Func, scheduler: &mut Scheduler) -> Result<(), Error> {
 
 /// A load waits for a streamed store with the same low address bits to reach memory. A block that writes two rows whole
 /// pages apart can meet that at every line, and take ten times as long, depending on where its arguments lie.
+/// The cost model prefers other blocks, but a schedule may force one.
 fn may_stall(func: &Func, id: BufferId, ops: &[Op]) -> bool {
     let page = func.buffer(id).cells_in(Machine::PAGE_BYTES as i64);
     let stores = ops.iter().filter_map(|op| if let Op::Store(access, _) = op { Some(access) } else { None });

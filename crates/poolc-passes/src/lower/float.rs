@@ -15,6 +15,10 @@ use std::ops::RangeInclusive;
 const F32_POWERS: RangeInclusive<f64> = 0.5..=4.0;
 /// One of these over another is a normal `f32`.
 const F32_FACTORS: RangeInclusive<f64> = 1e-18..=1e18;
+/// Roughly, what L2 and the last cache keep. They decide which ops there are, and a stored schedule has an entry for
+/// each op, so they must not follow the machine.
+const NEAR_BYTES: f64 = (1 << 18) as f64;
+const FAR_BYTES: f64 = (1 << 23) as f64;
 
 pub struct Total<'p> {
     pool: &'p Pool,
@@ -187,8 +191,8 @@ impl<'p> Total<'p> {
         let uncut = || self.pool.axes.iter().skip_while(|axis| axis.window.is_none());
         let cells: f64 = uncut().map(|axis| axis.extent as f64).product();
         let windows: f64 = uncut().map(|axis| axis.outputs() as f64).product();
-        let most_bytes = if 3.0 * windows <= cells { 1 << 18 } else { 1 << 23 };
-        windows > 1.0 && cells * self.work.bytes() as f64 > f64::from(most_bytes)
+        let most_bytes = if 3.0 * windows <= cells { NEAR_BYTES } else { FAR_BYTES };
+        windows > 1.0 && cells * self.work.bytes() as f64 > most_bytes
     }
 
     /// From the gradient of a cell's term, over `p`, to that of the cell.

@@ -1,6 +1,6 @@
 //! Chooses among window algorithms, by rewriting a copy of the op each way and pricing the chain that results.
 
-use super::memory::{Site, overlap};
+use super::memory::{LAST_CACHE_BYTES, Site, overlap};
 use super::rates::*;
 use super::work::{is_long, stalled, work};
 use super::{Block, Factor, blocks, tiles};
@@ -19,6 +19,8 @@ use poolc_ir::{Func, Machine, Op, Role, Term, Window};
 const LONG_ROW_BYTES: i64 = 1024;
 /// A loop takes longer over this many bytes than memory takes to answer.
 const PREFETCH_BYTES: u16 = 2048;
+/// A prefetch costs little, so it starts at the size where a shared cache only begins to lose the arguments.
+const UNPREFETCHED_TRAFFIC: f64 = (2 * LAST_CACHE_BYTES / 3) as f64;
 
 fn cheapest<T>(options: impl Iterator<Item = (T, f64)>) -> Option<(T, f64)> {
     options.min_by(|a, b| a.1.total_cmp(&b.1))
@@ -60,9 +62,9 @@ pub fn gathers(machine: &Machine, gathered: &Func, scattered: &Func) -> bool {
     cycles(gathered) - saved < cycles(scattered)
 }
 
-/// While the data is in the last cache, the hardware keeps up with a loop that runs through it.
+/// While the data is well within the last cache, the hardware keeps up with a loop that runs through it.
 pub fn prefetch(site: Site) -> u16 {
-    if site.is_distant() && site.machine.takes_hints() { PREFETCH_BYTES } else { 0 }
+    if site.traffic() > UNPREFETCHED_TRAFFIC && site.machine.takes_hints() { PREFETCH_BYTES } else { 0 }
 }
 
 /// A loop that skips from row to row needs help as soon as the data is well past L1.

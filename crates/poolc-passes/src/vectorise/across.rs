@@ -1,7 +1,7 @@
 //! What both ways of reducing across lanes need: to load other cells than the block's, and to move lanes about.
 
 use super::lanes::Lanes;
-use super::reduce::{Reduced, Results};
+use super::results::{Reduced, Results};
 use super::{Block, Tuple};
 use crate::emit::Emitter;
 use crate::shuffle;

@@ -8,8 +8,8 @@
 //! The windows need not be evenly spaced, nor their places known at compile time.
 
 use super::across::{by_row, by_vector};
-use super::reduce::Results;
 use super::reorder::may_reorder;
+use super::results::Results;
 use super::taps::resolve;
 use super::{Block, lane_count};
 use crate::edges::Stretch;

@@ -14,6 +14,7 @@ mod interleave;
 mod lanes;
 mod reduce;
 mod reorder;
+mod results;
 mod shifts;
 mod taps;
 pub mod twins;

@@ -1,7 +1,7 @@
 //! Taps that meet out of order. An arg-max is not commutative, but its indices may tell which tuple was the earlier.
 
 use super::Block;
-use super::reduce::{Reduced, Results};
+use super::results::{Reduced, Results};
 use poolc_ir::window::Fold;
 use poolc_ir::{Binary, Compare, Edge, Expr, Reducer, Taps, Term};
 

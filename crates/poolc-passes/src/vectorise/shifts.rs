@@ -11,8 +11,8 @@
 use super::Block;
 use super::across::{by_row, by_vector};
 use super::lanes::Lanes;
-use super::reduce::Results;
 use super::reorder::may_reorder;
+use super::results::Results;
 use super::taps::resolve;
 use crate::edges::Stretch;
 use itertools::Itertools;
