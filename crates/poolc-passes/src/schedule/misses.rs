@@ -84,7 +84,7 @@ impl Model<'_> {
         let lines = row.stored * (self.width * self.bytes[2]) as f64 / Machine::LINE_BYTES as f64;
         // A small target's share of the traffic is below what this model can tell.
         let may_stream = self.site.is_target_streamed(self.window) && 8.0 * self.site.written() > self.site.traffic();
-        let is_streamed = may_stream && lines >= 1.0 && !writes.share_places();
+        let is_streamed = may_stream && lines >= 1.0 && lines.fract() == 0.0 && !writes.share_places();
         let is_scattered = is_streamed && writes.count > STREAMED_ROWS && lines < STREAMED_LINES;
         let scattering = if is_scattered { writes.count * lines * SCATTERED_STREAM } else { 0.0 };
         Misses {
