@@ -5,6 +5,7 @@ use super::memory::{PAGE_BYTES, Rows};
 use super::price::Model;
 use super::rates::*;
 use super::row::{Lanes, Row};
+use itertools::Itertools;
 use poolc_ir::Machine;
 
 pub struct Misses {
@@ -33,7 +34,12 @@ impl Model<'_> {
     /// How many pages of the source a block advances through at once.
     pub fn streams(&self, cuts: &[Cut]) -> f64 {
         let is_apart = |cells: i64| cells.saturating_abs().saturating_mul(self.bytes[0]) >= PAGE_BYTES;
+        // A block that takes pieces of several rows of one page goes to and fro, and further planes make that worse.
+        let is_cut = |n: usize| cuts[n].length < self.axes[n].size;
+        let mut rows = self.axes.iter().positions(|axis| axis.taps > 1 && !is_apart(axis.source_stride));
+        let zigzags = rows.any(|n| (n + 1..cuts.len()).any(is_cut));
         let on_axis = |(cut, axis): (&Cut, &Axis)| match axis.span.step {
+            _ if zigzags && axis.taps == 1 => 1.0,
             step if step >= axis.size && is_apart(axis.source_stride.saturating_mul(step)) => axis.taps as f64,
             _ if is_apart(axis.source_stride) => cut.length as f64 * axis.span.scale.min(axis.taps) as f64,
             _ => 1.0,
