@@ -206,6 +206,32 @@ fn an_index_may_name_a_cell_outside_its_window() {
     }
 }
 
+/// A call would hide a needless fault by starting again, so this runs the gather's IR, in tiles whose halos stick out.
+#[test]
+fn a_gather_faults_only_on_an_index_outside_its_window() {
+    for (pad, outputs) in [(0, 7), (1, 9)] {
+        let json =
+            format!(r#"{{"op": "max", "shape": [9, 9], "kernel": 3, "stride": 1, "pad": {pad}, "indices": true}}"#);
+        let pool = Description::from_json(&json).unwrap().pool().unwrap();
+        let options =
+            Options { schedule: r#"{"gather": true, "tile": [3, 3]}"#.parse().unwrap(), ..Options::default() };
+        let lowered = Lowered::new(&pool, Direction::BackwardFromIndices, &options).unwrap();
+        let faults = |row: i64, column: i64, index: i64| {
+            let mut indices = vec![-1; (outputs * outputs) as usize];
+            indices[(row * outputs + column) as usize] = index;
+            let (dy, mut dx) = (vec![0; 4 * indices.len()], [0; 4 * 81]);
+            poolc_interp::run(lowered.ir(), &[&dy, bytemuck::cast_slice(&indices)], &mut [&mut dx]).is_err()
+        };
+        for (row, column) in [(0, 0), (4, 0), (4, 4), (outputs - 1, outputs - 1)] {
+            let holds = |at: i64, output: i64| (0..3).contains(&(at + pad - output));
+            for index in (-11..92).chain([(1 << 32) + 40, 40 - (1 << 32), (1 << 32) - 1]) {
+                let is_held = (0..81).contains(&index) && holds(index / 9, row) && holds(index % 9, column);
+                assert_eq!(faults(row, column, index), !is_held && index != -1, "{json}: {index} at {row}, {column}");
+            }
+        }
+    }
+}
+
 /// Only eight windows hold a cell, however far apart its taps are, so a scatter adds them in `f32` as a gather does.
 #[test]
 fn a_dilated_gradient_has_the_same_bits_in_parts() {

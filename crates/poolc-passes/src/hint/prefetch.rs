@@ -137,7 +137,7 @@ impl Prefetcher<'_> {
             let step = row.step(scope, var);
             let lead = |other: &Row| other.base.constant.wrapping_sub(row.base.constant);
             let mut leads = others().filter(|other| other.base.terms() == row.base.terms()).map(lead);
-            step != 0 && leads.any(|lead| lead % step == 0 && (1..=turns / LONG_LOOP).contains(&(lead / step)))
+            leads.any(|lead| lead.checked_rem(step) == Some(0) && (1..=turns / LONG_LOOP).contains(&(lead / step)))
         })
     }
 

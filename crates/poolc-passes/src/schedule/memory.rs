@@ -70,7 +70,7 @@ impl Site<'_> {
     }
 
     /// What a separate piece of an argument costs, as bytes fetched in vain, given that cost in the caches.
-    pub fn beside(self, near_bytes: f64) -> f64 {
+    pub fn piece_bytes(self, near_bytes: f64) -> f64 {
         near_bytes * if self.is_distant() { DISTANT_PIECE } else { 1.0 }
     }
 

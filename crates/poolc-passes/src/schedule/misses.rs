@@ -27,7 +27,7 @@ impl Model<'_> {
         let mut pitches =
             self.axes.iter().filter(|axis| axis.taps > 1).map(|axis| axis.source_stride.wrapping_mul(self.bytes[0]));
         let is_tidy = piece % line == 0 && pitches.all(|pitch| pitch % line == 0 && pitch % (PAGE_BYTES / 2) != 0);
-        let beside = self.site.beside(if is_tidy { TIDY_PIECE_BYTES } else { PIECE_BYTES });
+        let beside = self.site.piece_bytes(if is_tidy { TIDY_PIECE_BYTES } else { PIECE_BYTES });
         if cuts[first].length < self.axes[first].size { 1.0 + beside / piece as f64 } else { 1.0 }
     }
 

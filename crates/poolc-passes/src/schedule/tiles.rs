@@ -20,10 +20,10 @@ struct Stage {
     scratch_bytes: f64,
     /// On each axis, its cells for a tile of one grain, of two and of the whole output.
     sizes: Vec<[f64; 3]>,
-    /// The axes outside the lanes on which the windows of its block overlap.
     sharing: Vec<Sharing>,
 }
 
+/// An outer axis on which the windows of a block overlap.
 struct Sharing {
     axis: usize,
     block: f64,
@@ -32,6 +32,15 @@ struct Sharing {
 }
 
 impl Sharing {
+    fn of(window: &Window, block: &[i64]) -> Vec<Self> {
+        let of_row = |axis: usize| {
+            let span = window.terms.first()?.taps[axis].span;
+            let halo = (span.most_taps() - 1) as f64 / span.scale as f64;
+            (span.divisor == 1 && overlaps(&span)).then_some(Self { axis, block: block[axis] as f64, halo })
+        };
+        (0..block.len().saturating_sub(1)).filter_map(of_row).collect()
+    }
+
     /// How much longer each cell takes if a tile leaves the block only so many.
     fn slowdown(&self, cells: f64) -> f64 {
         let each = |length: f64| OWN_TAPS + self.halo / length;
@@ -138,17 +147,8 @@ impl<'a> Model<'a> {
             }
             let written = window.outputs.iter().map(|output| &site.buffers[output.view.buffer.0 as usize]);
             let scratch = written.filter(|buffer| buffer.role == Role::Scratch).map(|buffer| buffer.dtype.bytes());
-            let spans = window.terms.first().into_iter().flat_map(|term| &term.taps).map(|taps| taps.span);
-            let sharing =
-                spans.enumerate().take(size.len() - 1).filter(|(_, span)| span.divisor == 1 && overlaps(span)).map(
-                    |(axis, span)| Sharing {
-                        axis,
-                        block: block[axis] as f64,
-                        halo: (span.most_taps() - 1) as f64 / span.scale as f64,
-                    },
-                );
             let (cycles, scratch_bytes) = (cycles / window.region.cells() as f64, scratch.sum::<usize>() as f64);
-            Stage { cycles, scratch_bytes, sizes, sharing: sharing.collect() }
+            Stage { cycles, scratch_bytes, sizes, sharing: Sharing::of(window, &block) }
         };
         let stages = chain.ops.iter().enumerate().map(stage).collect();
         // A block of whole periods learns its taps at run time after all, unless every tile starts at the same phase.
@@ -180,7 +180,7 @@ impl<'a> Model<'a> {
             element_bytes: site.buffers.first().map_or(1, |buffer| buffer.dtype.bytes()) as f64,
             memory: site.traffic() * site.rate(1.0),
             rate: site.rate(1.0),
-            piece_bytes: site.beside(PIECE_BYTES),
+            piece_bytes: site.piece_bytes(PIECE_BYTES),
             source_spans: first.into_iter().flat_map(|term| &term.taps).map(|taps| taps.span).collect(),
             machine: site.machine,
             size,
@@ -216,8 +216,8 @@ impl<'a> Model<'a> {
         for stage in &self.stages {
             let cells: f64 = (0..tile.len()).map(|axis| self.cells(stage, tile, axis)).product();
             let slowdowns = stage.sharing.iter().map(|sharing| sharing.slowdown(self.cells(stage, tile, sharing.axis)));
-            (compute, scratch) =
-                (compute + cells * stage.cycles * slowdowns.product::<f64>(), scratch + cells * stage.scratch_bytes);
+            compute += cells * stage.cycles * slowdowns.product::<f64>();
+            scratch += cells * stage.scratch_bytes;
         }
         let cramped = self.units.iter().zip(tile).map(|(&unit, &length)| (unit as f64 / length as f64 - 1.0).max(0.0));
         compute *= 1.0 + CRAMPED * cramped.sum::<f64>();

@@ -39,7 +39,7 @@ pub struct Drift {
 pub struct Part {
     pub base: Affine,
     pub runs: Vec<Run>,
-    /// They belong only to the windows whose end this is, if it is late for a limit and if it is not for a start.
+    /// The end that decides whether a window has them. A late start drops them, and a late limit adds them.
     pub doubt: Option<End>,
 }
 

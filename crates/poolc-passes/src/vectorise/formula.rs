@@ -97,9 +97,8 @@ impl Block<'_> {
         let (shifts, base) = (cells.shifts(axis), &cells.base[axis]);
         let (low, high) = (shifts.iter().min().unwrap_or(&0), shifts.iter().max().unwrap_or(&0));
         let stretch = Stretch { taps, origin: base.clone(), len: high + 1 };
-        if let Some(drift) =
-            Drift::of(&stretch, &self.scope).filter(|_| (0..*high).contains(low) && !stretch.is_fixed(&self.scope))
-        {
+        let drifts = (0..*high).contains(low) && !stretch.is_fixed(&self.scope);
+        if let Some(drift) = Drift::of(&stretch, &self.scope).filter(|_| drifts) {
             return self.drifting_count(&drift, ty, &shifts);
         }
         let known: Vec<_> = shifts.iter().map(|&at| self.known_count(ty.dtype, taps, base.clone() + at, 1)).collect();
