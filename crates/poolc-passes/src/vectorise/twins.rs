@@ -129,7 +129,7 @@ fn zip_exprs(code: &mut Emitter, half: Type, low: Expr, high: &Expr) -> Expr {
             let mut shuffle = |value: Value, from: &dyn Fn(usize) -> Option<usize>| {
                 code.emit(ty, Expr::Shuffle(value, value, (0..ty.lanes).map(|lane| Some(from(lane)? as u8)).collect()))
             };
-            let unit = lanes.max(LEAST_UNIT_BYTES / ty.dtype.bytes());
+            let unit = lanes.max(LEAST_UNIT_BYTES / ty.dtype.bytes()).min(ty.lanes / 2);
             let (start, within) = (part * lanes / unit * unit, part * lanes % unit);
             let mut joined =
                 shuffle(whole, &|lane| (lane < 2 * unit).then(|| lane / unit * ty.lanes / 2 + start + lane % unit));
