@@ -5,13 +5,14 @@ use super::scalar::{Builder, Scalar, single};
 use crate::Error;
 use crate::partial::same_cells;
 use poolc_ir::pool::{Axis, Pool};
-use poolc_ir::{DType, Formula, Func, Op, Output, Reducer, Region, Span, Taps, Term, View, Window};
+use poolc_ir::{DType, Formula, Func, Machine, Op, Output, Reducer, Region, Span, Taps, Term, View, Window};
 use std::cmp::Reverse;
 
 const MAX_TENSOR_BYTES: i64 = 1 << 47;
 
 pub struct Chain {
     pub func: Func,
+    pub machine: Machine,
 }
 
 #[derive(Clone)]
@@ -83,8 +84,12 @@ impl Reduction {
 
 impl Chain {
     /// A function like `func`, whose body is what `write` appends.
-    pub fn build(func: &Func, write: impl FnOnce(&mut Self) -> Result<(), Error>) -> Result<Func, Error> {
-        let mut chain = Self { func: Func { body: vec![], ..func.clone() } };
+    pub fn build(
+        func: &Func,
+        machine: Machine,
+        write: impl FnOnce(&mut Self) -> Result<(), Error>,
+    ) -> Result<Func, Error> {
+        let mut chain = Self { func: Func { body: vec![], ..func.clone() }, machine };
         write(&mut chain).map(|()| chain.func)
     }
 

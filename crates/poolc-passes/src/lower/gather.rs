@@ -57,10 +57,12 @@ pub fn add(
     let work = arithmetic_type(values.dtype);
     // A value that several cells look at is widened only once.
     let values = &chain.converted(values, if most_windows(pool) > 2 { work } else { values.dtype })?;
-    // Adding -0 changes nothing, so it can be skipped. A scatter starts from 0, which turns a total of -0 into 0.
-    let map = single(|f| f.number(work, -0.0).unless(is_named(indices, f, weights), values.param(f, 1).to(work)));
+    // Adding -0 changes nothing, so a mask can skip it. Without masks, a plain 0 is the cheaper to select.
+    let nothing = if chain.machine.masks_accesses() { -0.0 } else { 0.0 };
+    let map = single(|f| f.number(work, nothing).unless(is_named(indices, f, weights), values.param(f, 1).to(work)));
     let is_exact = most_windows(pool) == 1 && values.dtype == target.dtype;
     let finish = single(|f| {
+        // A scatter starts from 0, which turns a total of -0 into 0.
         let total = f.param(0, work) + 0.0;
         if is_exact { total.exactly(target.dtype) } else { total.to(target.dtype) }
     });

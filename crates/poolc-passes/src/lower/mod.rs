@@ -87,7 +87,7 @@ fn lower(func: &Func, op: &PoolOp, scheduler: &mut Scheduler) -> Result<Func, Er
     let (input, output) = (op.pool.input_shape(), op.pool.output_shape());
     if output.contains(&0) || (!is_forward && input.contains(&0)) {
         let gradient = op.views.last().filter(|_| !is_forward && !input.contains(&0));
-        return Chain::build(func, |chain| {
+        return Chain::build(func, scheduler.machine, |chain| {
             if let Some(view) = gradient {
                 chain.fill_with_zeros(&Tensor { view: view.clone(), dtype: op.pool.dtype.storage(), shape: input });
             }
@@ -96,9 +96,11 @@ fn lower(func: &Func, op: &PoolOp, scheduler: &mut Scheduler) -> Result<Func, Er
     }
 
     let job = axes::canonicalise(op);
-    let by = |route| match op.direction.reads_indices() {
-        true => Chain::build(func, |chain| send(chain, &job, op.direction, route)),
-        false => Chain::build(func, |chain| reduce(chain, &job, is_forward, route)),
+    let by = |route| {
+        Chain::build(func, scheduler.machine, |chain| match op.direction.reads_indices() {
+            true => send(chain, &job, op.direction, route),
+            false => reduce(chain, &job, is_forward, route),
+        })
     };
     let scattered = by(Route::Scatter)?;
     if !gather::suits(&job, op.direction) {

@@ -116,7 +116,10 @@ impl Axis {
         let pieces = if is_aligned { blocks.min(border + 1 + ragged) } else { blocks };
         let is_moving = pieces > most_pieces as i64;
         let (taps, rows) = (self.taps as f64, length as f64);
-        let shared = distinct_taps(&self.span, length).min(self.taps.saturating_mul(length)) as f64;
+        // Blocks of whole periods all start at the phase of the first.
+        let reached = || self.span.limit(&(length - 1).into()).constant - self.span.first(&0.into()).constant;
+        let shared = if is_aligned && self.span.divisor > 1 { reached() } else { distinct_taps(&self.span, length) };
+        let shared = shared.clamp(1, self.taps.saturating_mul(length)) as f64;
         // Padding spares the blocks on the border some loads, and this is its share for each block.
         let lost = self.border.iter().map(|&cells| cells.min(self.taps) as f64 * (cells as f64 / rows).max(1.0));
         let lost = (lost.sum::<f64>() * (0.5 + 0.5 / blocks as f64) / blocks as f64).min(shared - rows.min(taps));

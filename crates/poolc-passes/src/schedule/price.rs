@@ -29,6 +29,8 @@ pub struct Model<'a> {
     map: f64,
     pub combine: f64,
     finish: f64,
+    /// Cycles for each block, whatever its size.
+    block: f64,
     /// The stores for each vector of results.
     pub stores: f64,
     /// 2 for twins, whose vectors are loaded and stored in halves, and else 1.
@@ -64,7 +66,10 @@ impl<'a> Model<'a> {
             |view: Option<&View>| site.argument_bytes(view).min(1.0) * site.rate(1.0) * Machine::LINE_BYTES as f64;
         let views =
             [window.terms.first().and_then(|term| term.sources.first()), window.outputs.first().map(|to| &to.view)];
+        let checks = window.outputs.iter().any(|output| output.finish.results.len() > 1);
+        let aims = window.terms.iter().any(|term| term.map.names_target());
         Self {
+            block: BLOCK + f64::from(checks) * CHECKED_BLOCK + f64::from(aims) * AIMED_BLOCK,
             axes: (0..window.region.rank()).map(|axis| Axis::new(window, scope, axis)).collect(),
             width: width as i64,
             bytes: dtypes.map(|dtype| dtype.map_or(1, |dtype| dtype.bytes() as i64)),
@@ -110,8 +115,7 @@ impl<'a> Model<'a> {
         let misses = self.misses(lanes, cuts, &row, block.tap_loops > 0.0);
         let accesses = overlap(loading + respilt * LOAD, storing + respilt * STORE) + misses.cycles * self.twins;
         let along_row = if row.count >= 2.0 { ROW_LOOP / row.count } else { 0.0 };
-        let checks = self.window.outputs.iter().any(|output| output.finish.results.len() > 1);
-        let looping = if checks { CHECKED_BLOCK } else { BLOCK } + along_row + block.tap_loops * TAP_LOOP;
+        let looping = self.block + along_row + block.tap_loops * TAP_LOOP;
         let compute = block.count * (overlap(taps + results, accesses) + looping);
 
         let copies: f64 = cuts.iter().map(|cut| cut.copies).product();

@@ -35,6 +35,8 @@ pub const SPREAD_SCATTER: f64 = 3.6;
 pub const BLOCK: f64 = 0.3;
 /// A block with a check hands its flags to the next through memory.
 pub const CHECKED_BLOCK: f64 = 6.0;
+/// A block that looks for the indices of its own cells first puts those in lanes.
+pub const AIMED_BLOCK: f64 = 3.0;
 /// To enter and leave the loop along a row of blocks.
 pub const ROW_LOOP: f64 = 3.0;
 /// For a cell that learns its taps at run time, as so many more taps.

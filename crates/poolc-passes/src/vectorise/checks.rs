@@ -4,17 +4,22 @@ use crate::emit::{Emitter, access};
 use poolc_ir::DType::I32;
 use poolc_ir::{Access, Binary, BufferId, Expr, Func, Machine, Op, Region, Scatter, Type, Value, View};
 
+/// Checks are worked out when they are recorded, and keep their operands live until then. But a record waits for the one
+/// before, for about as long as so many checks take.
+const MOST_UNRECORDED: usize = 4;
+
 pub struct Checks {
     /// One vector of masks, once there is a check.
     flags: Option<BufferId>,
     lanes: usize,
     /// The checks of the block being expanded: one mask for each width of vector.
     passed: Vec<Value>,
+    unrecorded: usize,
 }
 
 impl Checks {
     pub fn new(machine: &Machine) -> Self {
-        Self { flags: None, lanes: machine.vector_bytes / I32.bytes(), passed: vec![] }
+        Self { flags: None, lanes: machine.vector_bytes / I32.bytes(), passed: vec![], unrecorded: 0 }
     }
 
     pub fn add(&mut self, code: &mut Emitter, mut check: Value, present: &[bool]) {
@@ -27,10 +32,15 @@ impl Checks {
             Some(passed) => *passed = code.binary(Binary::And, *passed, check),
             None => self.passed.push(check),
         }
+        self.unrecorded += 1;
+        if self.unrecorded == MOST_UNRECORDED {
+            self.record(code);
+        }
     }
 
     /// Ends a block.
     pub fn record(&mut self, code: &mut Emitter) {
+        self.unrecorded = 0;
         for passed in self.passed.drain(..) {
             let flags = *self.flags.get_or_insert_with(|| code.func.add_scratch(I32, self.lanes as i64));
             let ty = code.func.type_of(passed);
