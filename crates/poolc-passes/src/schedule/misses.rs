@@ -21,14 +21,23 @@ impl Model<'_> {
     /// A loop over taps that takes only a piece of each row fetches some of what lies beside it, long before its turn.
     /// It fetches more if it cuts lines, or if the rows crowd into so few sets that prefetches evict each other.
     pub fn waste(&self, lanes: &Lanes, cuts: &[Cut]) -> f64 {
-        let Some(first) = lanes.axes.clone().next().filter(|_| lanes.shifted.is_none()) else { return 1.0 };
-        let piece = cuts[first].length * lanes.inner * self.bytes[0];
+        let Some(first) = lanes.axes.clone().next() else { return 1.0 };
+        let (cells, is_cut) = match lanes.shifted {
+            None => (cuts[first].length * lanes.inner, cuts[first].length < self.axes[first].size),
+            // Each interleaved window has its own loop.
+            Some(n) if lanes.ways.is_some() => {
+                let has_rows = self.axes[..n].iter().any(|axis| axis.taps > 1);
+                (self.axes[n].taps.saturating_mul(self.cells(n + 1..lanes.axes.end)), has_rows && self.axes[n].size > 1)
+            }
+            Some(_) => return 1.0,
+        };
+        let piece = cells.saturating_mul(self.bytes[0]);
         let line = Machine::LINE_BYTES as i64;
         let mut pitches =
             self.axes.iter().filter(|axis| axis.taps > 1).map(|axis| axis.source_stride.wrapping_mul(self.bytes[0]));
         let is_tidy = piece % line == 0 && pitches.all(|pitch| pitch % line == 0 && pitch % (PAGE_BYTES / 2) != 0);
         let beside = self.site.piece_bytes(if is_tidy { TIDY_PIECE_BYTES } else { PIECE_BYTES });
-        if cuts[first].length < self.axes[first].size { 1.0 + beside / piece as f64 } else { 1.0 }
+        if is_cut { 1.0 + beside / piece as f64 } else { 1.0 }
     }
 
     /// How many pages of the source a block advances through at once.
