@@ -116,7 +116,7 @@ pub struct Output {
 pub struct Window {
     pub region: Region,
     pub reducer: Reducer,
-    /// The tuple of a cell without taps: the reducer's identity, or for `Copy` any value.
+    /// The tuple of a cell without taps: the reducer's identity (for a sum, either zero), or for `Copy` any value.
     pub empty: Vec<(DType, u64)>,
     pub terms: Vec<Term>,
     /// Tensors that the finishes read at the target's coordinates.

@@ -93,7 +93,12 @@ impl Verifier<'_> {
         };
         let takes = fits && self.formula(&reducer.combine(tuple, false), &tuple.repeat(2), tuple, &[]).is_ok();
         ensure!(takes, "{reducer:?} cannot reduce {}", names(tuple));
-        let is_identity = window.empty == reducer.identity(tuple);
+        // A sum of floats may start from either zero.
+        let unsigned = |&(dtype, bits): &(DType, u64)| match reducer == Reducer::Sum && dtype.is_float() {
+            true => (dtype, bits & dtype.ones() >> 1),
+            false => (dtype, bits),
+        };
+        let is_identity = window.empty.iter().map(unsigned).eq(reducer.identity(tuple));
         ensure!(is_identity || reducer == Reducer::Copy, "the empty tuple of {reducer:?} must be its identity");
         Ok(())
     }

@@ -51,14 +51,21 @@ impl<'p> Total<'p> {
     pub fn forward(&self, chain: &mut Chain, x: &Tensor, y: &Tensor) -> Result<(), Error> {
         let x = border::pad(chain, self.pool, x)?;
         let finish = single(|f| {
-            let mean = f.param(0, self.work).scaled(self.factor(f));
-            let value = self.norm.map_or(mean, |norm| self.root(mean, norm, 1.0 / norm.p));
-            // A divisor that counts just the numbers has already made a NaN of a window without any.
-            let of_only_nans = match self.pool.skip_nan && self.divisor != Divisor::Summed {
-                true => value.unless(f.param(1, self.work.mask()).equals(0), f64::NAN),
-                false => return value.to(y.dtype),
+            let sum = f.param(0, self.work);
+            let of_sum = |sum| {
+                let mean = Scalar::scaled(sum, self.factor(f));
+                self.norm.map_or(mean, |norm| self.root(mean, norm, 1.0 / norm.p))
             };
-            Count::real(&self.windows).unless_zero(of_only_nans, || value).to(y.dtype)
+            let has_no_number = match self.pool.skip_nan {
+                // A divisor that counts just the numbers has already made a NaN of a window without any.
+                _ if self.divisor == Divisor::Summed => None,
+                true if self.counts_nans() => Some(f.param(1, self.work.mask()).equals(0)),
+                true => Some(sum.cast(self.work.mask()).equals(sum.like(-0.0).cast(self.work.mask()))),
+                false => None,
+            };
+            let Some(has_no_number) = has_no_number else { return of_sum(sum).to(y.dtype) };
+            let of_nothing = || of_sum(sum.like(0.0));
+            Count::real(&self.windows).unless_zero(of_sum(sum).unless(has_no_number, f64::NAN), of_nothing).to(y.dtype)
         });
         chain.reduce(self.sums(&x), &[], vec![(y, finish)]);
         Ok(())
@@ -123,7 +130,8 @@ impl<'p> Total<'p> {
         Ok(())
     }
 
-    /// The sum of each window's terms, and minus their number if NaNs are skipped.
+    /// The sum of each window's terms, and minus their number if the divisor needs it. Otherwise a window of skipped NaNs
+    /// is known by its sum: they count as -0, which no other term is, and which no other terms add up to.
     fn sums(&self, x: &Tensor) -> Reduction {
         let map = tuple(|f| {
             let value = x.param(f, 0).to(self.work);
@@ -132,11 +140,20 @@ impl<'p> Total<'p> {
                 Some(Norm { p, abs: false }) => power::signed(value, p),
                 None => value,
             };
-            // Integers add on more ports than floats, and a mask is already one.
             let is_number = value.equals(value);
-            if self.pool.skip_nan { vec![term.like(0.0).unless(is_number, term), is_number] } else { vec![term] }
+            match self.pool.skip_nan {
+                // Integers add on more ports than floats, and a mask is already one.
+                true if self.counts_nans() => vec![term.like(0.0).unless(is_number, term), is_number],
+                true if self.norm.is_some_and(|norm| norm.abs) => vec![term.like(-0.0).unless(is_number, term)],
+                true => vec![term.like(-0.0).unless(is_number, term + 0.0)],
+                false => vec![term],
+            }
         });
-        Reduction::of_windows(Reducer::Sum, &[x], &self.windows, map)
+        let mut sums = Reduction::of_windows(Reducer::Sum, &[x], &self.windows, map);
+        if self.pool.skip_nan && !self.counts_nans() {
+            sums.empty[0].1 = self.work.encode_float(-0.0);
+        }
+        sums
     }
 
     fn counts_nans(&self) -> bool {
