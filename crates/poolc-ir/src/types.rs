@@ -81,6 +81,13 @@ impl DType {
         }
     }
 
+    /// Whether this integer type holds any sum of so many `terms` of another, plus `headroom`.
+    pub fn holds_sum(self, of: Self, terms: i64, headroom: i64) -> bool {
+        let range = |dtype: Self| [dtype.lowest(), dtype.highest()].map(|bits| i128::from(dtype.decode_int(bits)));
+        let ([floor, ceiling], [least, greatest]) = (range(self), range(of).map(|end| end * i128::from(terms)));
+        floor <= least && greatest + i128::from(headroom) <= ceiling
+    }
+
     /// Rounds to a float type; truncates and wraps to an integer type.
     pub fn encode_float(self, value: f64) -> u64 {
         match self {

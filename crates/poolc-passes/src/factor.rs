@@ -43,20 +43,21 @@ pub fn can_interleave(window: &Window, axis: usize) -> bool {
 
 /// The chain that results from applying each factor to the first term of the last op.
 pub fn split(func: &mut Func, window: &Window, axis: usize, factors: &[Factor]) -> Result<Vec<Window>, Error> {
-    let (mut chain, mut last) = (vec![], window.clone());
+    let (mut chain, mut last, mut weight) = (vec![], window.clone(), 1);
     for &factor in factors {
-        let long = Long::new(last.terms.remove(0), axis, window.region.size[axis]);
+        let long = Long::new(window, last.terms.remove(0), axis, weight);
         let (Factor::Runs(length) | Factor::Interleave(length)) = factor;
         if !(2..long.taps).contains(&length) {
             return Err(Error::Declined(format!("{factor:?} does not fit a window of {} taps", long.taps)));
         }
         let (inner, terms) = match factor {
-            Factor::Runs(_) => long.runs(func, &last, length),
-            Factor::Interleave(_) if can_interleave(window, axis) => long.interleave(func, &last, length),
+            Factor::Runs(_) => long.runs(func, length),
+            Factor::Interleave(_) if can_interleave(window, axis) => long.interleave(func, length),
             Factor::Interleave(_) => {
                 return Err(Error::Declined("interleaving needs one output, no fold and a commutative reducer".into()));
             }
         };
+        weight = long.weight_of(&inner.terms);
         chain.push(inner);
         last.terms.splice(..0, terms);
     }
@@ -65,20 +66,28 @@ pub fn split(func: &mut Func, window: &Window, axis: usize, factors: &[Factor]) 
 }
 
 /// The term being factored.
-struct Long {
+struct Long<'a> {
+    whole: &'a Window,
     term: Term,
+    /// How many taps of the whole op each of its own stands for, at most.
+    weight: i64,
     axis: usize,
     span: Span,
     taps: i64,
     cells: std::ops::Range<i64>,
 }
 
-impl Long {
-    fn new(term: Term, axis: usize, outputs: i64) -> Self {
+impl<'a> Long<'a> {
+    fn new(whole: &'a Window, term: Term, axis: usize, weight: i64) -> Self {
         let Taps { span, edge } = term.taps[axis].clone();
-        let tapped = span.start..span.limit(&(outputs - 1).into()).constant;
+        let tapped = span.start..span.limit(&(whole.region.size[axis] - 1).into()).constant;
         let cells = if let Edge::Clip(cells) = edge { cells } else { tapped };
-        Self { term, axis, span, taps: span.most_taps(), cells }
+        Self { whole, term, weight, axis, span, taps: span.most_taps(), cells }
+    }
+
+    /// The same for a cell that reduces these parts of the term.
+    fn weight_of(&self, terms: &[Term]) -> i64 {
+        terms.iter().map(|term| term.taps[self.axis].span.most_taps() * self.weight).sum()
     }
 
     /// The term with other taps: `count` of them, `step` apart, from `scale * target + start`.
@@ -89,18 +98,11 @@ impl Long {
     }
 
     /// An op that reduces `terms` into `len` cells along the axis, and terms that read them through `spans`.
-    fn stage(
-        &self,
-        func: &mut Func,
-        outer: &Window,
-        len: i64,
-        terms: Vec<Term>,
-        spans: &[Span],
-    ) -> (Window, Vec<Term>) {
-        let mut region = Region::whole(outer.region.size.clone());
+    fn stage(&self, func: &mut Func, len: i64, terms: Vec<Term>, spans: &[Span]) -> (Window, Vec<Term>) {
+        let mut region = Region::whole(self.whole.region.size.clone());
         region.size[self.axis] = len;
-        let partial = Partial::allocate(func, outer.dtypes(), &region);
-        let (size, writer) = (region.size.clone(), partial.writer(outer, region, terms));
+        let partial = Partial::narrowest(func, self.whole, self.weight_of(&terms), &region);
+        let (size, writer) = (region.size.clone(), partial.writer(self.whole, region, terms));
         let reader = |&span: &Span| {
             let mut taps = same_cells(&size);
             taps[self.axis].span = span;
@@ -110,14 +112,14 @@ impl Long {
         (writer, readers)
     }
 
-    fn runs(&self, func: &mut Func, outer: &Window, length: i64) -> (Window, Vec<Term>) {
+    fn runs(&self, func: &mut Func, length: i64) -> (Window, Vec<Term>) {
         let Span { scale, start, step, .. } = self.span;
-        let (count, rest, outputs) = (self.taps / length, self.taps % length, outer.region.size[self.axis]);
+        let (count, rest, outputs) = (self.taps / length, self.taps % length, self.whole.region.size[self.axis]);
         // Runs are only needed where some window starts one: every `pitch` cells.
         let pitch = if outputs == 1 { step * length } else { gcd(scale, step * length) };
         let scale_in_runs = (scale / pitch).max(1);
         let last_run = step * (self.taps - length);
-        let overlaps = rest > 0 && outer.reducer.is_idempotent() && last_run % pitch == 0;
+        let overlaps = rest > 0 && self.whole.reducer.is_idempotent() && last_run % pitch == 0;
         let reach = if overlaps { last_run } else { step * length * (count - 1) };
         let (mut first, mut end) = (0, scale_in_runs * (outputs - 1) + reach / pitch + 1);
         // Runs of nothing but padding spare the readers a border, but their number must follow the data's.
@@ -130,26 +132,26 @@ impl Long {
         let mut spans = vec![Span::slide(count, scale_in_runs, step * length / pitch, first)];
         spans.extend(overlaps.then(|| Span::slide(1, scale_in_runs, 1, first - last_run / pitch)));
         let run = self.with(length, pitch, step, start + first * pitch);
-        let (inner, mut terms) = self.stage(func, outer, end - first, vec![run], &spans);
+        let (inner, mut terms) = self.stage(func, end - first, vec![run], &spans);
         if rest > 0 && !overlaps {
             terms.push(self.with(rest, scale, step, start + step * length * count));
         }
         (inner, terms)
     }
 
-    fn interleave(&self, func: &mut Func, outer: &Window, ways: i64) -> (Window, Vec<Term>) {
+    fn interleave(&self, func: &mut Func, ways: i64) -> (Window, Vec<Term>) {
         let Span { start, step, .. } = self.span;
         let rounds = self.taps / ways;
         let mut terms = vec![self.with(rounds, step, step * ways, start)];
         if self.taps % ways > 0 {
             // The last round ends with the window, so that it is a whole vector; a sum leaves out what it has seen.
             let mut last = self.with(1, step, 1, start + step * (self.taps - ways));
-            if !outer.reducer.is_idempotent() {
+            if !self.whole.reducer.is_idempotent() {
                 let unseen = self.cells.start.max(start + step * ways * rounds).min(self.cells.end);
                 last.taps[self.axis].edge = Edge::Clip(unseen..self.cells.end);
             }
             terms.push(last);
         }
-        self.stage(func, outer, ways, terms, &[Span::slide(ways, 1, 1, 0)])
+        self.stage(func, ways, terms, &[Span::slide(ways, 1, 1, 0)])
     }
 }

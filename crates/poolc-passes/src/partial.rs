@@ -1,29 +1,47 @@
 //! Partial results in scratch memory: how the window algorithms hand a reducer's tuples from one op to the next.
 
-use poolc_ir::{DType, Edge, Formula, Func, Output, Reducer, Region, Span, Taps, Term, View, Window};
+use poolc_ir::{DType, Edge, Expr, Formula, Func, Output, Reducer, Region, Span, Taps, Term, Unary, View, Window};
 
 /// A tensor of tuples, with a buffer for each component.
 pub struct Partial {
     pub views: Vec<View>,
     dtypes: Vec<DType>,
+    /// The type to which readers widen a sum of integers that is kept in fewer bits.
+    widened: Option<DType>,
 }
 
 impl Partial {
     pub fn allocate(func: &mut Func, dtypes: Vec<DType>, region: &Region) -> Self {
         let views = dtypes.iter().map(|&dtype| View::dense(func.add_scratch(dtype, region.cells()), region));
-        Self { views: views.collect(), dtypes }
+        Self { views: views.collect(), dtypes, widened: None }
+    }
+
+    /// For cells that each reduce at most so many `taps` of an op. Fewer bits fill more lanes.
+    pub fn narrowest(func: &mut Func, of: &Window, taps: i64, region: &Region) -> Self {
+        let narrow = widened_type(of).and_then(|source| {
+            let holds = |sum: &DType| sum.holds_sum(source, taps, 0) && sum.bytes() < of.empty[0].0.bytes();
+            [DType::I16, DType::U16, DType::I32].into_iter().find(holds)
+        });
+        let dtypes = narrow.map_or_else(|| of.dtypes(), |dtype| vec![dtype]);
+        Self { widened: narrow.map(|_| of.empty[0].0), ..Self::allocate(func, dtypes, region) }
     }
 
     /// The op that stores here what `like` would reduce from `terms`.
-    pub fn writer(&self, like: &Window, region: Region, terms: Vec<Term>) -> Window {
+    pub fn writer(&self, like: &Window, region: Region, mut terms: Vec<Term>) -> Window {
         let output =
             |(n, view): (usize, &View)| Output { view: view.clone(), finish: Formula::param(n, self.dtypes[n]) };
-        let outputs = self.views.iter().enumerate().map(output).collect();
-        Window { region, reducer: like.reducer, empty: like.empty.clone(), terms, extras: vec![], outputs, lanes: None }
+        let (outputs, mut empty) = (self.views.iter().enumerate().map(output).collect(), like.empty.clone());
+        if self.widened.is_some() {
+            empty[0].0 = self.dtypes[0];
+            terms.iter_mut().for_each(|term| term.map = widening(term.map.nodes[0].0, self.dtypes[0]));
+        }
+        Window { region, reducer: like.reducer, empty, terms, extras: vec![], outputs, lanes: None }
     }
 
     pub fn term(&self, taps: Vec<Taps>) -> Term {
-        Term { sources: self.views.clone(), taps, map: Formula::identity(self.dtypes.iter().copied()), is_full: false }
+        let as_stored = || Formula::identity(self.dtypes.iter().copied());
+        let map = self.widened.map_or_else(as_stored, |wide| widening(self.dtypes[0], wide));
+        Term { sources: self.views.clone(), taps, map, is_full: false }
     }
 
     /// The same, for taps that stay within what `writer` has stored here.
@@ -32,6 +50,24 @@ impl Partial {
         let meets_data = |term: &Term| term.taps.iter().zip(&writer.region.size).all(has_taps);
         Term { is_full: writer.terms.iter().any(|term| term.is_full && meets_data(term)), ..self.term(taps) }
     }
+}
+
+/// The map from an integer to a type that holds it.
+fn widening(from: DType, to: DType) -> Formula {
+    let mut map = Formula::param(0, from);
+    if from != to {
+        let op = if from.bytes() == to.bytes() { Unary::Bitcast } else { Unary::Convert };
+        map.results = vec![map.push(to, Expr::Unary(op, map.results[0]))];
+    }
+    map
+}
+
+/// The type of the integers that an op sums, if it does nothing else to them but widen them.
+fn widened_type(window: &Window) -> Option<DType> {
+    let ([term], [(sum, _)]) = (&window.terms[..], &window.empty[..]) else { return None };
+    let source = term.map.nodes.first()?.0;
+    (window.reducer == Reducer::Sum && !source.is_float() && !sum.is_float() && term.map == widening(source, *sum))
+        .then_some(source)
 }
 
 /// Taps that read each cell of a whole tensor from the cell with the same coordinates.

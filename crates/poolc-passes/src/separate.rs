@@ -71,10 +71,11 @@ pub fn split(func: &mut Func, window: &Window, stages: &[Vec<usize>]) -> Result<
     for &axis in stages[1..].iter().flatten() {
         (term.taps[axis], size[axis], later[axis]) = postpone(&original.taps[axis], size[axis]);
     }
-    let mut chain = vec![];
+    let (mut chain, mut reduced) = (vec![], 1);
     for stage in &stages[1..] {
+        reduced = term.taps.iter().fold(reduced, |all: i64, taps| all.saturating_mul(taps.span.most_taps()));
         let region = Region::whole(size.clone());
-        let partial = Partial::allocate(func, window.dtypes(), &region);
+        let partial = Partial::narrowest(func, window, reduced, &region);
         let mut taps = same_cells(&size);
         for &axis in stage {
             taps[axis] = later[axis].clone();

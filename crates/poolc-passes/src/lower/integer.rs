@@ -65,13 +65,8 @@ pub fn mean(
 
 /// The first candidate that holds any window's sum plus `headroom`.
 fn accumulator(pool: &Pool, headroom: f64, candidates: &[DType]) -> Option<DType> {
-    let (taps, (least, greatest)) = (Count::real(pool).most.max(1.0) as i128, range(pool.dtype));
-    let holds = |candidate: &DType| {
-        let (floor, ceiling) = range(*candidate);
-        taps.saturating_mul(least.into()) >= floor.into()
-            && taps.saturating_mul(greatest.into()) <= i128::from(ceiling) - headroom as i128
-    };
-    candidates.iter().copied().find(holds)
+    let taps = Count::real(pool).most.max(1.0) as i64;
+    candidates.iter().copied().find(|candidate| candidate.holds_sum(pool.dtype, taps, headroom as i64))
 }
 
 fn range(dtype: DType) -> (i64, i64) {
