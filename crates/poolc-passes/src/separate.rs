@@ -14,7 +14,7 @@ use crate::partial::{Partial, is_whole, reduced_axes, same_cells};
 use crate::scope::rewrite_windows;
 use crate::{Error, Scheduler};
 use itertools::Itertools;
-use poolc_ir::{Edge, Expr, Func, Op, Region, Span, Taps, Window};
+use poolc_ir::{Edge, Expr, Func, Op, Region, Span, Taps, Term, Window};
 
 /// Padding that is less than one part in so many of its axis is cheap to carry through the stages.
 const SMALL_PADDING: i64 = 32;
@@ -22,7 +22,8 @@ const SMALL_PADDING: i64 = 32;
 pub fn run(func: &mut Func, scheduler: &mut Scheduler) -> Result<(), Error> {
     rewrite_windows(func, |func, _, window| {
         let axes = reduced_axes(&window).len();
-        let has_steps = axes > 1 || (axes == 1 && (has_map(&window) || is_strided(&window) || is_transposed(&window)));
+        let has_steps =
+            axes > 1 || (axes == 1 && (has_map(&window) || is_strided(&window.terms[0]) || is_transposed(&window)));
         let chain = match is_whole(&window.region) && has_steps {
             true => {
                 let stages = scheduler.stages(func, &window);
@@ -39,13 +40,9 @@ fn has_map(window: &Window) -> bool {
     window.terms.iter().any(|term| term.map.nodes.iter().any(|node| !matches!(node.1, Expr::Param(_))))
 }
 
-/// Whether an op reads a tensor whose rows are reversed, or skip cells.
-pub fn is_strided(window: &Window) -> bool {
-    window
-        .terms
-        .iter()
-        .flat_map(|term| &term.sources)
-        .any(|view| view.strides.last().is_some_and(|step| !matches!(step, 0 | 1)))
+/// Whether a term reads a tensor whose rows are reversed, or skip cells.
+pub fn is_strided(term: &Term) -> bool {
+    term.sources.iter().any(|view| view.strides.last().is_some_and(|step| !matches!(step, 0 | 1)))
 }
 
 /// Whether an op's output is adjacent along some other axis than its last, which its source is.

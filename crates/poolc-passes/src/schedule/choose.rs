@@ -91,8 +91,8 @@ pub fn stages(site: Site, window: &Window) -> Vec<Vec<usize>> {
         options.push(inner_first(apart));
     }
     options.insert(0, vec![axes]);
-    if work(&window.terms[0].map) > LOAD + STORE || separate::is_strided(window) {
-        options.extend(options.clone().into_iter().take(2).map(|stages| [vec![vec![]], stages].concat()));
+    if work(&window.terms[0].map) > LOAD + STORE || separate::is_strided(&window.terms[0]) {
+        options.extend(options.clone().into_iter().map(|stages| [vec![vec![]], stages].concat()));
     }
     if separate::is_transposed(window) || window.outputs.iter().any(|output| is_long(work(&output.finish))) {
         options.extend(options.clone().into_iter().map(|stages| [stages, vec![vec![]]].concat()));
@@ -146,8 +146,9 @@ fn best_factors(site: Site, window: &Window, axis: usize) -> Option<(Vec<Factor>
 /// An op is priced as if all its terms were like the first. Taps that no run has taken may still need a gather.
 fn leftover(site: Site, window: &Window) -> f64 {
     let strides = |term: &Term| term.taps.iter().map(|taps| taps.span.scale).collect_vec();
-    let unlike = window.terms.iter().filter(|term| strides(term) != strides(&window.terms[0]));
-    unlike.map(|term| direct(site, &Window { terms: vec![term.clone()], outputs: vec![], ..window.clone() })).sum()
+    let gathers = |term: &&Term| strides(term) != strides(&window.terms[0]) || separate::is_strided(term);
+    let alone = |term: &Term| Window { terms: vec![term.clone()], outputs: vec![], ..window.clone() };
+    window.terms[1..].iter().filter(gathers).map(|term| direct(site, &alone(term))).sum()
 }
 
 fn factorings(site: Site, window: &Window, axis: usize) -> Vec<Vec<Factor>> {
@@ -222,7 +223,7 @@ fn scan_cycles(site: Site, window: &Window, axis: usize) -> Option<(Vec<i64>, f6
     let formulas = ((2.0 + shared) * map + finishes.sum::<f64>()) / window.empty.len() as f64;
     // Where its rows run across a tensor, each lane is loaded or stored on its own.
     let singly = |is_across: bool, access: f64| if is_across { lanes as f64 * (access + SHUFFLE) } else { 0.0 };
-    let loads = (2.0 + shared) * singly(separate::is_strided(window), LOAD);
+    let loads = (2.0 + shared) * singly(separate::is_strided(&window.terms[0]), LOAD);
     let each = (SCAN + formulas).max(wait) + shared + loads + singly(separate::is_transposed(window), STORE);
     Some((block, overlap(vectors(site, window) * each, site.moved(window) * site.rate(1.0))))
 }
