@@ -4,10 +4,11 @@
 //! It is written there when a store first needs it, depth first, which keeps few values live. Indices are split by the
 //! loops they depend on, so that an inner loop adds only its own term. A loop of one turn becomes its body.
 //!
-//! [`hoist`] and [`weave`] then mend that order where it wastes registers, and where it waits.
+//! [`hoist`] then mends that order where it wastes registers, and [`weave`] and [`spread`] where it waits.
 
 pub mod fold;
 mod hoist;
+mod spread;
 pub mod weave;
 
 use crate::Error;
@@ -42,6 +43,7 @@ pub fn run(func: &mut Func) -> Result<(), Error> {
     func.body = cleaner.blocks.swap_remove(0).ops;
     hoist::hoist(&mut func.body, &[]);
     weave::weave(&mut func.body);
+    spread::spread(&mut func.body);
     Ok(())
 }
 

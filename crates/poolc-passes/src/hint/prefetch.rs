@@ -78,6 +78,10 @@ impl Prefetcher<'_> {
             scope.within(op, |scope, body| self.block(scope, body, has_carries));
             self.loops.truncate(depth);
         }
+        let is_long_tap_loop = is_tap_loop && self.loops.last().is_some_and(|nest| nest.1 >= LONG_TAP_LOOP);
+        if self.ahead == 0 && !is_long_tap_loop {
+            return;
+        }
         let rows = self.rows(ops);
         let is_busy = self.is_busy(ops, &rows);
         let leading = rows.iter().filter(|row| !self.trails(scope, row, &rows)).collect_vec();
@@ -85,10 +89,7 @@ impl Prefetcher<'_> {
         let ahead = if self.ahead > 0 { self.ahead.min(room) } else { self.taps_ahead };
         let prefetch = |row: &Row| {
             let (later, skips) = self.later(scope, row, &rows, ahead);
-            let wanted = match self.ahead {
-                0 => is_tap_loop && skips && self.loops.last().is_some_and(|nest| nest.1 >= LONG_TAP_LOOP),
-                _ => is_busy || skips || row.is_masked,
-            };
+            let wanted = skips || (self.ahead > 0 && (is_busy || row.is_masked));
             let len = later.end.wrapping_sub(later.start);
             wanted.then(|| cells(self.func, row.buffer, row.base.clone() + later.start, len))
         };
