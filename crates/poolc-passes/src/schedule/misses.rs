@@ -40,8 +40,19 @@ impl Model<'_> {
         if is_cut { 1.0 + beside / piece as f64 } else { 1.0 }
     }
 
+    /// The bytes that a block takes from one row before it turns to the next, if it reduces two axes outside its lanes.
+    fn turn_bytes(&self, lanes: &Lanes, cuts: &[Cut]) -> f64 {
+        let mut tapped = self.axes.iter().positions(|axis| axis.taps > 1);
+        let inner = tapped.next_back().filter(|&n| n < lanes.axes.start && tapped.next().is_some());
+        let cells = |first: usize| (first..cuts.len()).map(|n| self.axes[n].reach(cuts[n].length) as f64).product();
+        inner.map_or(0.0, cells) * self.bytes[0] as f64
+    }
+
     /// How many pages of the source a block advances through at once.
-    pub fn streams(&self, cuts: &[Cut]) -> f64 {
+    pub fn streams(&self, lanes: &Lanes, cuts: &[Cut]) -> f64 {
+        if self.turn_bytes(lanes, cuts) > LONGEST_TURN {
+            return 1.0;
+        }
         let is_apart = |cells: i64| cells.saturating_abs().saturating_mul(self.bytes[0]) >= PAGE_BYTES;
         // A block that takes pieces of several rows of one page goes to and fro, and further planes make that worse.
         let is_cut = |n: usize| cuts[n].length < self.axes[n].size;
