@@ -40,17 +40,20 @@ impl Model<'_> {
         if is_cut { 1.0 + beside / piece as f64 } else { 1.0 }
     }
 
-    /// The bytes that a block takes from one row before it turns to the next, if it reduces two axes outside its lanes.
-    fn turn_bytes(&self, lanes: &Lanes, cuts: &[Cut]) -> f64 {
+    /// Whether a block that reduces two axes outside its lanes dwells on each row, before it turns to the next.
+    fn takes_turns(&self, lanes: &Lanes, cuts: &[Cut]) -> bool {
         let mut tapped = self.axes.iter().positions(|axis| axis.taps > 1);
-        let inner = tapped.next_back().filter(|&n| n < lanes.axes.start && tapped.next().is_some());
-        let cells = |first: usize| (first..cuts.len()).map(|n| self.axes[n].reach(cuts[n].length) as f64).product();
-        inner.map_or(0.0, cells) * self.bytes[0] as f64
+        let Some(inner) = tapped.next_back().filter(|&n| n < lanes.axes.start) else { return false };
+        let reach = |n: usize| self.axes[n].reach(cuts[n].length) as f64;
+        let [read, pitch] = [(inner..cuts.len()).map(reach).product(), (self.axes[inner].source_stride as f64).abs()]
+            .map(|cells| cells * self.bytes[0] as f64);
+        let is_wide = pitch < PAGE_BYTES as f64 && reach(inner) * pitch > WIDEST_TURN;
+        tapped.next().is_some() && (read > LONGEST_TURN || is_wide)
     }
 
     /// How many pages of the source a block advances through at once.
     pub fn streams(&self, lanes: &Lanes, cuts: &[Cut]) -> f64 {
-        if self.turn_bytes(lanes, cuts) > LONGEST_TURN {
+        if self.takes_turns(lanes, cuts) {
             return 1.0;
         }
         let is_apart = |cells: i64| cells.saturating_abs().saturating_mul(self.bytes[0]) >= PAGE_BYTES;

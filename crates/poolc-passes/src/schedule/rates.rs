@@ -88,8 +88,9 @@ pub const NEAR_ROW: f64 = 0.18;
 pub const DISTANT_ROW: f64 = 0.4;
 /// With more rows than this it follows none, and beyond the caches they are no better than one stream.
 pub const MOST_ROWS: f64 = 32.0;
-/// Nor are rows that take turns, if each turn reads more bytes than this, and not in order.
+/// Nor are rows that take turns, if each turn reads or passes over more bytes than this, and not in order.
 pub const LONGEST_TURN: f64 = 448.0;
+pub const WIDEST_TURN: f64 = 1120.0;
 /// A block that takes a piece of each of more rows than this fetches as a loop over them would.
 pub const STRIP_ROWS: f64 = 64.0;
 /// What a streamed store saves.
