@@ -15,6 +15,8 @@ use itertools::Itertools;
 use poolc_ir::pool::gcd;
 use poolc_ir::{Func, Machine, Op, Role, Term, Window};
 
+/// More axes than this have too many ways of falling into three stages.
+const MOST_SEARCHED_AXES: usize = 5;
 /// A tile gains little from rows longer than this.
 const LONG_ROW_BYTES: i64 = 1024;
 /// A loop takes longer over this many bytes than memory takes to answer.
@@ -73,30 +75,34 @@ pub fn prefetch_taps(site: Site) -> u16 {
     if is_near { 0 } else { PREFETCH_BYTES / 4 }
 }
 
-pub fn stages(site: Site, window: &Window) -> Vec<Vec<usize>> {
+/// The ways of reducing an op's axes in stages that are worth a price. The first has one stage.
+fn stagings(window: &Window) -> Vec<Vec<Vec<usize>>> {
     let axes = reduced_axes(window);
-    let inner_first = |mut stages: Vec<Vec<usize>>| {
-        stages.reverse();
-        stages
+    let (gaps, most_cuts) = (1..axes.len(), if axes.len() <= MOST_SEARCHED_AXES { 2 } else { 1 });
+    let cuts = [vec![], gaps.clone().collect()].into_iter();
+    let cuts = cuts.chain((1..=most_cuts).flat_map(|count| gaps.clone().combinations(count))).unique();
+    let at_cuts = |cuts: Vec<usize>| {
+        let ends = itertools::chain!([0], cuts, [axes.len()]);
+        ends.tuple_windows().map(|(start, end)| axes[start..end].to_vec()).collect_vec()
     };
-    let apart: Vec<_> = axes.iter().map(|&axis| vec![axis]).collect();
-    let mut options = Vec::from_iter((axes.len() > 1).then(|| apart.clone()));
-    if axes.len() > 2 {
-        options.extend([1, axes.len() - 1].map(|cut| vec![axes[..cut].to_vec(), axes[cut..].to_vec()]));
-    }
+    let mut options = cuts.map(at_cuts).collect_vec();
     // Outer axes first need no halo in a tile, and leave fewer rows for the inner axis, which is the dearer to reduce.
     if !window.reducer.is_commutative() {
-        options = options.into_iter().map(inner_first).collect();
+        options.iter_mut().for_each(|stages| stages.reverse());
     } else if axes.len() > 1 && axes.iter().any(|&axis| window.terms[0].taps[axis].span.most_taps() > 8) {
-        options.push(inner_first(apart));
+        options.push(axes.iter().rev().map(|&axis| vec![axis]).collect());
     }
-    options.insert(0, vec![axes]);
     if work(&window.terms[0].map) > LOAD + STORE || separate::is_strided(&window.terms[0]) {
         options.extend(options.clone().into_iter().map(|stages| [vec![vec![]], stages].concat()));
     }
     if separate::is_transposed(window) || window.outputs.iter().any(|output| is_long(work(&output.finish))) {
         options.extend(options.clone().into_iter().map(|stages| [stages, vec![vec![]]].concat()));
     }
+    options
+}
+
+pub fn stages(site: Site, window: &Window) -> Vec<Vec<usize>> {
+    let mut options = stagings(window);
     if options.len() == 1 {
         return options.remove(0);
     }
