@@ -265,6 +265,16 @@ fn powers_are_accurate_over_the_whole_range() {
 }
 
 #[test]
+fn a_sum_that_skips_nan_tells_zeros_from_no_numbers() {
+    let nan = f64::NAN;
+    let pool = Pool { skip_nan: true, ..plain(F32, Reduce::Sum, &[slide(8, 2, 2, 0)]) };
+    let x = [nan, nan, -0.0, nan, -0.0, -0.0, -1.0, 1.0].map(|x| F32.encode_float(x)).into();
+    let sums = interpret(&lowered(&dense(&pool, Direction::Forward), false), &[x]).unwrap().remove(0).1;
+    assert!(F32.decode_float(sums[0]).is_nan());
+    assert_eq!(sums[1..], [0; 3]);
+}
+
+#[test]
 fn whole_powers_keep_the_sign_however_large() {
     for p in [3.0, 4.0, 65.0, 66.0] {
         let norm = Reduce::Lp { p, abs: false, divisor: Divisor::Constant(1.0), scale: 1.0 };
