@@ -2,6 +2,7 @@
 //!
 //! A plain store first fetches its cache line, which a *streamed* one does not. Other lines are prefetched.
 
+mod bands;
 pub mod prefetch;
 
 use crate::{Error, Scheduler};

@@ -1,9 +1,10 @@
 //! Prefetches for the loops that the hardware serves badly: it does not look far enough ahead of a busy one, nor follow
 //! one that skips from row to row, nor see masked accesses at all.
 
+use super::bands::{self, Walk};
 use crate::scope::Scope;
 use itertools::Itertools;
-use poolc_ir::{Access, Affine, Buffer, BufferId, Expr, Func, Machine, Op, Role, Unary, Var};
+use poolc_ir::{Access, Affine, Buffer, BufferId, Expr, Func, Loop, Machine, Op, Role, Unary, Var};
 use std::ops::{Range, RangeInclusive};
 
 /// With fewer ops than this for each line that it reads, a loop keeps memory busy, and prefetches get in its way.
@@ -30,8 +31,17 @@ pub fn cells(func: &Func, buffer: BufferId, base: Affine, len: i64) -> Op {
 pub fn insert(func: &mut Func, machine: &Machine, ahead: i64, taps_ahead: i64) {
     let mut body = std::mem::take(&mut func.body);
     let in_flight = machine.l1_bytes as i64 / IN_FLIGHT_SHARE;
-    Prefetcher { func, ahead, taps_ahead, in_flight, loops: vec![] }.block(&mut Scope::default(), &mut body, false);
+    Prefetcher { func, ahead, taps_ahead, in_flight, loops: vec![], vars: vec![] }.block(
+        &mut Scope::default(),
+        &mut body,
+        None,
+    );
     func.body = body;
+}
+
+/// A loop without its body.
+fn head(nest: &Loop) -> Loop {
+    Loop { start: nest.start.clone(), end: nest.end.clone(), carries: nest.carries.clone(), body: vec![], ..*nest }
 }
 
 fn line(buffer: &Buffer) -> i64 {
@@ -46,19 +56,22 @@ struct Prefetcher<'a> {
     in_flight: i64,
     /// The serial loops around the block, outermost first, and the most turns of each.
     loops: Vec<(Var, i64)>,
+    /// Of those loops, and of the tasks.
+    vars: Vec<Var>,
 }
 
 /// Neighbouring lines of an argument that a block uses.
-struct Row<'a> {
-    buffer: BufferId,
-    base: &'a Affine,
+#[derive(Clone)]
+pub struct Row<'a> {
+    pub buffer: BufferId,
+    pub base: &'a Affine,
     lines: i64,
     is_masked: bool,
 }
 
 impl Row<'_> {
     /// How far it moves for one turn of a loop, away from the ends.
-    fn step(&self, scope: &Scope, var: Var) -> i64 {
+    pub fn step(&self, scope: &Scope, var: Var) -> i64 {
         let middle = |var: Var| scope.range(var).min.midpoint(scope.range(var).max) as i64;
         let at = |turn: i64| self.base.evaluate(&|other| middle(other).wrapping_add(turn * i64::from(other == var)));
         at(1).wrapping_sub(at(0))
@@ -66,23 +79,28 @@ impl Row<'_> {
 }
 
 impl Prefetcher<'_> {
-    fn block(&mut self, scope: &mut Scope, ops: &mut Vec<Op>, is_tap_loop: bool) {
+    /// `around` is the serial loop whose body this is.
+    fn block(&mut self, scope: &mut Scope, ops: &mut Vec<Op>, around: Option<&Loop>) {
         for op in ops.iter_mut() {
-            let depth = self.loops.len();
-            if let Op::Loop(nest) = op
-                && !nest.is_task
-            {
-                self.loops.push((nest.var, scope.interval(&(nest.end.clone() - &nest.start)).max as i64));
-            }
-            let has_carries = matches!(op, Op::Loop(nest) if !nest.carries.is_empty());
-            scope.within(op, |scope, body| self.block(scope, body, has_carries));
-            self.loops.truncate(depth);
+            let depths = (self.loops.len(), self.vars.len());
+            let nest = if let Op::Loop(nest) = op { Some(head(nest)) } else { None };
+            self.vars.extend(nest.iter().map(|nest| nest.var));
+            let serial = nest.filter(|nest| !nest.is_task);
+            let turns = |nest: &Loop| (nest.var, scope.interval(&(nest.end.clone() - &nest.start)).max as i64);
+            self.loops.extend(serial.iter().map(turns));
+            scope.within(op, |scope, body| self.block(scope, body, serial.as_ref()));
+            self.loops.truncate(depths.0);
+            self.vars.truncate(depths.1);
         }
-        let is_long_tap_loop = is_tap_loop && self.loops.last().is_some_and(|nest| nest.1 >= LONG_TAP_LOOP);
-        if self.ahead == 0 && !is_long_tap_loop {
+        let turns = self.loops.last().map_or(0, |nest| nest.1);
+        let is_tap_loop = around.is_some_and(|nest| !nest.carries.is_empty());
+        if self.ahead == 0 && !(is_tap_loop && turns >= LONG_TAP_LOOP) {
             return;
         }
-        let rows = self.rows(ops);
+        let mut rows = self.rows(ops);
+        let walk =
+            around.filter(|_| !is_tap_loop).map(|nest| Walk { scope, start: &nest.start, turns, vars: &self.vars });
+        let of_bands = walk.map_or_else(Vec::new, |walk| bands::take(self.func, &walk, &mut rows));
         let is_busy = self.is_busy(ops, &rows);
         let leading = rows.iter().filter(|row| !self.trails(scope, row, &rows)).collect_vec();
         let room = (self.in_flight / leading.len().max(1) as i64).max(LEAST_AHEAD_BYTES);
@@ -93,7 +111,7 @@ impl Prefetcher<'_> {
             let len = later.end.wrapping_sub(later.start);
             wanted.then(|| cells(self.func, row.buffer, row.base.clone() + later.start, len))
         };
-        let prefetches: Vec<_> = leading.into_iter().filter_map(prefetch).collect();
+        let prefetches: Vec<_> = leading.into_iter().filter_map(prefetch).chain(of_bands).collect();
         ops.splice(..0, prefetches);
     }
 

@@ -22,7 +22,7 @@ const LONG_ROW_BYTES: i64 = 1024;
 /// A loop takes longer over this many bytes than memory takes to answer.
 const PREFETCH_BYTES: u16 = 2048;
 /// A prefetch costs little, so it starts at the size where a shared cache only begins to lose the arguments.
-const UNPREFETCHED_TRAFFIC: f64 = (2 * LAST_CACHE_BYTES / 3) as f64;
+const UNPREFETCHED_TRAFFIC: f64 = (LAST_CACHE_BYTES / 3) as f64;
 
 fn cheapest<T>(options: impl Iterator<Item = (T, f64)>) -> Option<(T, f64)> {
     options.min_by(|a, b| a.1.total_cmp(&b.1))
