@@ -94,7 +94,10 @@ impl<'a> Interpreter<'a> {
                     let lane = |of: Value, n: usize| self.lanes[self.slot(of).start + n];
                     self.lanes[to] = match expr {
                         Expr::Const(bits) => Ok(bits[n]),
-                        Expr::Part(whole, part) => lane(*whole, part * ty.lanes + n),
+                        Expr::Part(whole, part) => {
+                            let from = self.func.type_of(*whole).dtype;
+                            ty.dtype.recut(from, part * ty.lanes + n, |n| lane(*whole, n))
+                        }
                         Expr::Shuffle(a, b, picks) => match picks[n].map(usize::from) {
                             Some(pick) => lane(if pick < ty.lanes { *a } else { *b }, pick % ty.lanes),
                             None => Err(Garbage::Unspecified),

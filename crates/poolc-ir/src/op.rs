@@ -121,7 +121,8 @@ pub enum Expr {
     /// Lane `i` is lane `picks[i]` of the two operands joined; `None` is unspecified. All three have one type.
     /// Some targets move lanes from one 16-byte group to another only in aligned units of 2 or 4 bytes.
     Shuffle(Value, Value, Vec<Option<u8>>),
-    /// The `n`th of the equal parts, each of the result's type, that make up a longer vector.
+    /// The `n`th of the equal parts, each of the result's type, that make up a vector. It may have other
+    /// lanes than the vector, whose bytes are little-endian.
     Part(Value, usize),
     /// Only in a formula: its `n`th parameter.
     Param(usize),
@@ -173,6 +174,11 @@ impl Op {
     /// A serial loop that carries nothing.
     pub fn repeat(var: Var, start: impl Into<Affine>, end: impl Into<Affine>, body: Vec<Op>) -> Self {
         Self::Loop(Box::new(Loop { var, start: start.into(), end: end.into(), is_task: false, carries: vec![], body }))
+    }
+
+    /// Whether it costs anything in a loop, as a constant or a cast does not.
+    pub fn is_work(&self) -> bool {
+        !matches!(self, Self::Let(_, Expr::Const(_) | Expr::Unary(Unary::Bitcast, _)))
     }
 
     /// The ops nested in this one.

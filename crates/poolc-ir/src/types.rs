@@ -81,11 +81,25 @@ impl DType {
         }
     }
 
+    /// The least and the greatest value of an integer type.
+    pub fn range(self) -> (i64, i64) {
+        (self.decode_int(self.lowest()), self.decode_int(self.highest()))
+    }
+
+    /// The `n`th element of this type in the little-endian bytes of a vector, whose `lane`s have the type `from`.
+    pub fn recut<E>(self, from: Self, n: usize, lane: impl Fn(usize) -> Result<u64, E>) -> Result<u64, E> {
+        let (first, size) = (n * self.bytes(), from.bytes());
+        let mut bytes = (first..first + self.bytes()).step_by(size);
+        bytes.try_fold(0, |bits, at| {
+            Ok(bits | (lane(at / size)? >> (8 * (at % size)) & self.ones()) << (8 * (at - first)))
+        })
+    }
+
     /// Whether this integer type holds any sum of so many `terms` of another, plus `headroom`.
     pub fn holds_sum(self, of: Self, terms: i64, headroom: i64) -> bool {
-        let range = |dtype: Self| [dtype.lowest(), dtype.highest()].map(|bits| i128::from(dtype.decode_int(bits)));
-        let ([floor, ceiling], [least, greatest]) = (range(self), range(of).map(|end| end * i128::from(terms)));
-        floor <= least && greatest + i128::from(headroom) <= ceiling
+        let ((floor, ceiling), (least, greatest)) = (self.range(), of.range());
+        let sum = |each: i64| i128::from(each) * i128::from(terms);
+        i128::from(floor) <= sum(least) && sum(greatest) + i128::from(headroom) <= i128::from(ceiling)
     }
 
     /// Rounds to a float type; truncates and wraps to an integer type.
@@ -143,6 +157,8 @@ impl Type {
     pub const MAX_BYTES: usize = 64;
     /// Shuffles are cheap only within groups of this many bytes.
     pub const GROUP_BYTES: usize = 16;
+    /// Every machine can move aligned units of this many bytes from one group to another.
+    pub const LEAST_UNIT_BYTES: usize = 4;
 
     pub fn new(dtype: DType, lanes: usize) -> Self {
         Self { dtype, lanes }

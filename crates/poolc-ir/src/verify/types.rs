@@ -45,7 +45,7 @@ pub fn check_expr(expr: &Expr, ty: Type, type_of: impl Fn(Value) -> Checked<Type
         Expr::Shuffle(a, b, ref picks) => operand(a, ty).and(operand(b, ty)).and(check_picks(picks, ty))?,
         Expr::Part(whole, n) => {
             let whole = type_of(whole)?;
-            ensure!(whole.dtype == ty.dtype && n < whole.lanes / ty.lanes, "{whole} has no part {n} of type {ty}");
+            ensure!(n < whole.bytes() / ty.bytes(), "{whole} has no part {n} of type {ty}");
         }
         Expr::Load(_) | Expr::Param(_) => {}
     }

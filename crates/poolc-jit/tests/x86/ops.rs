@@ -200,6 +200,18 @@ fn shuffle() {
 }
 
 #[test]
+fn part_with_other_lanes() {
+    for_each_type(|isa, whole, rng| {
+        for dtype in [DType::U8, DType::I16, DType::I32].into_iter().filter(|dtype| dtype.bytes() <= whole.bytes()) {
+            let parts = 1 << rng.u32(..=(whole.bytes() / dtype.bytes()).ilog2());
+            let ty = Type::new(dtype, whole.bytes() / dtype.bytes() / parts);
+            let func = map(whole, ty, |builder, [a, ..]| builder.value(ty, Expr::Part(a, rng.usize(..parts))));
+            check_bits(&func, isa, rng);
+        }
+    });
+}
+
+#[test]
 fn part() {
     for_each_type(|isa, whole, rng| {
         for parts in (1..=whole.lanes.ilog2()).flat_map(|log| [1 << log; 3]) {

@@ -17,6 +17,7 @@ pub fn fold<'a>(ty: Type, expr: Expr, known: impl Fn(Value) -> (Type, Option<&'a
     };
     let lanes: Option<Vec<u64>> = match expr {
         Expr::Unary(Unary::Bitcast, a) if dtype(a) == ty.dtype => return Folded::Same(a),
+        Expr::Part(a, _) if known(a).0 == ty => return Folded::Same(a),
         Expr::Binary(Binary::Mul | Binary::Div, a, b) if is_splat(b, ty.dtype.encode_int(1)) => return Folded::Same(a),
         Expr::Binary(Binary::Add, a, b) if !ty.dtype.is_float() && is_splat(b, 0) => return Folded::Same(a),
         Expr::Binary(Binary::And, a, b) if is_splat(b, ty.dtype.ones()) => return Folded::Same(a),
@@ -35,7 +36,9 @@ pub fn fold<'a>(ty: Type, expr: Expr, known: impl Fn(Value) -> (Type, Option<&'a
         Expr::Compare(op, a, b) => pairwise(a, b, &|x, y| op.apply(dtype(a), x, y)),
         Expr::Select(mask, a, b) => (constant(mask).zip(constant(a)).zip(constant(b)))
             .map(|((mask, a), b)| itertools::izip!(mask, a, b).map(|(mask, a, b)| mask & a | !mask & b).collect()),
-        Expr::Part(a, part) => constant(a).map(|lanes| lanes[part * ty.lanes..][..ty.lanes].to_vec()),
+        Expr::Part(a, part) if dtype(a) == ty.dtype => {
+            constant(a).map(|lanes| lanes[part * ty.lanes..][..ty.lanes].to_vec())
+        }
         _ => None,
     };
     Folded::New(lanes.map_or(expr, Expr::Const))

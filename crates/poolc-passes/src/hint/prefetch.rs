@@ -1,10 +1,10 @@
 //! Prefetches for the loops that the hardware serves badly: it does not look far enough ahead of a busy one, nor follow
 //! one that skips from row to row, nor see masked accesses at all.
 
-use super::bands::{self, Walk};
+use super::bands;
 use crate::scope::Scope;
 use itertools::Itertools;
-use poolc_ir::{Access, Affine, Buffer, BufferId, Expr, Func, Loop, Machine, Op, Role, Unary, Var};
+use poolc_ir::{Access, Affine, Buffer, BufferId, Expr, Func, Machine, Op, Role, Var};
 use std::ops::{Range, RangeInclusive};
 
 /// With fewer ops than this for each line that it reads, a loop keeps memory busy, and prefetches get in its way.
@@ -31,17 +31,8 @@ pub fn cells(func: &Func, buffer: BufferId, base: Affine, len: i64) -> Op {
 pub fn insert(func: &mut Func, machine: &Machine, ahead: i64, taps_ahead: i64) {
     let mut body = std::mem::take(&mut func.body);
     let in_flight = machine.l1_bytes as i64 / IN_FLIGHT_SHARE;
-    Prefetcher { func, ahead, taps_ahead, in_flight, loops: vec![], vars: vec![] }.block(
-        &mut Scope::default(),
-        &mut body,
-        None,
-    );
+    Prefetcher { func, ahead, taps_ahead, in_flight, loops: vec![] }.block(&mut Scope::default(), &mut body);
     func.body = body;
-}
-
-/// A loop without its body.
-fn head(nest: &Loop) -> Loop {
-    Loop { start: nest.start.clone(), end: nest.end.clone(), carries: nest.carries.clone(), body: vec![], ..*nest }
 }
 
 fn line(buffer: &Buffer) -> i64 {
@@ -54,10 +45,17 @@ struct Prefetcher<'a> {
     taps_ahead: i64,
     /// The bytes that a block's rows may have asked for, and not yet used.
     in_flight: i64,
-    /// The serial loops around the block, outermost first, and the most turns of each.
-    loops: Vec<(Var, i64)>,
-    /// Of those loops, and of the tasks.
-    vars: Vec<Var>,
+    /// Around the block, outermost first.
+    loops: Vec<Around>,
+}
+
+/// A loop around a block.
+pub struct Around {
+    pub var: Var,
+    pub start: Affine,
+    /// The most that follow each other on one thread, which for tasks is not known and counts as 0.
+    pub turns: i64,
+    is_over_taps: bool,
 }
 
 /// Neighbouring lines of an argument that a block uses.
@@ -79,28 +77,23 @@ impl Row<'_> {
 }
 
 impl Prefetcher<'_> {
-    /// `around` is the serial loop whose body this is.
-    fn block(&mut self, scope: &mut Scope, ops: &mut Vec<Op>, around: Option<&Loop>) {
+    fn block(&mut self, scope: &mut Scope, ops: &mut Vec<Op>) {
         for op in ops.iter_mut() {
-            let depths = (self.loops.len(), self.vars.len());
-            let nest = if let Op::Loop(nest) = op { Some(head(nest)) } else { None };
-            self.vars.extend(nest.iter().map(|nest| nest.var));
-            let serial = nest.filter(|nest| !nest.is_task);
-            let turns = |nest: &Loop| (nest.var, scope.interval(&(nest.end.clone() - &nest.start)).max as i64);
-            self.loops.extend(serial.iter().map(turns));
-            scope.within(op, |scope, body| self.block(scope, body, serial.as_ref()));
-            self.loops.truncate(depths.0);
-            self.vars.truncate(depths.1);
+            let depth = self.loops.len();
+            if let Op::Loop(nest) = op {
+                let turns = if nest.is_task { 0 } else { scope.interval(&(nest.end.clone() - &nest.start)).max as i64 };
+                let is_over_taps = !nest.carries.is_empty();
+                self.loops.push(Around { var: nest.var, start: nest.start.clone(), turns, is_over_taps });
+            }
+            scope.within(op, |scope, body| self.block(scope, body));
+            self.loops.truncate(depth);
         }
-        let turns = self.loops.last().map_or(0, |nest| nest.1);
-        let is_tap_loop = around.is_some_and(|nest| !nest.carries.is_empty());
-        if self.ahead == 0 && !(is_tap_loop && turns >= LONG_TAP_LOOP) {
+        let tap_loop = self.loops.last().filter(|nest| nest.is_over_taps);
+        if self.ahead == 0 && tap_loop.is_none_or(|nest| nest.turns < LONG_TAP_LOOP) {
             return;
         }
         let mut rows = self.rows(ops);
-        let walk =
-            around.filter(|_| !is_tap_loop).map(|nest| Walk { scope, start: &nest.start, turns, vars: &self.vars });
-        let of_bands = walk.map_or_else(Vec::new, |walk| bands::take(self.func, &walk, &mut rows));
+        let of_bands = if tap_loop.is_some() { vec![] } else { bands::take(self.func, scope, &self.loops, &mut rows) };
         let is_busy = self.is_busy(ops, &rows);
         let leading = rows.iter().filter(|row| !self.trails(scope, row, &rows)).collect_vec();
         let room = (self.in_flight / leading.len().max(1) as i64).max(LEAST_AHEAD_BYTES);
@@ -120,8 +113,7 @@ impl Prefetcher<'_> {
         let read = || rows.iter().filter(|row| buffer(row).role == Role::In);
         let page = |row: &Row| (row.buffer, row.base.constant / buffer(row).cells_in(Machine::PAGE_BYTES as i64));
         let each = if SEVERAL_PAGES.contains(&read().map(page).unique().count()) { 3 * BUSY_OPS } else { BUSY_OPS };
-        let is_work = |op: &&Op| !matches!(op, Op::Let(_, Expr::Const(_) | Expr::Unary(Unary::Bitcast, _)));
-        ops.iter().filter(is_work).count() as i64 >= each * read().map(|row| row.lines).sum::<i64>()
+        ops.iter().filter(|op| op.is_work()).count() as i64 >= each * read().map(|row| row.lines).sum::<i64>()
     }
 
     fn rows<'o>(&self, ops: &'o [Op]) -> Vec<Row<'o>> {
@@ -152,7 +144,7 @@ impl Prefetcher<'_> {
     /// Whether another of the block's `rows` has read the same cells a few turns before, as windows that overlap do.
     fn trails(&self, scope: &Scope, row: &Row, rows: &[Row]) -> bool {
         let others = || rows.iter().filter(|other| other.buffer == row.buffer && other.lines >= row.lines);
-        self.loops.iter().any(|&(var, turns)| {
+        self.loops.iter().any(|&Around { var, turns, .. }| {
             let step = row.step(scope, var);
             let lead = |other: &Row| other.base.constant.wrapping_sub(row.base.constant);
             let mut leads = others().filter(|other| other.base.terms() == row.base.terms()).map(lead);
@@ -166,7 +158,7 @@ impl Prefetcher<'_> {
         let buffer = self.func.buffer(row.buffer);
         let (ahead, len) = (buffer.cells_in(ahead).max(1), row.lines * line(buffer));
         let (mut distance, mut skips, mut touched, mut newest) = (ahead, false, len, len);
-        for &(var, turns) in self.loops.iter().rev() {
+        for &Around { var, turns, .. } in self.loops.iter().rev() {
             let step = row.step(scope, var);
             let length = step.saturating_abs();
             if length > 0 && turns > 1 && touched < LONG_LOOP * ahead.max(len) {

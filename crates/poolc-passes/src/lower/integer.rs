@@ -69,10 +69,6 @@ fn accumulator(pool: &Pool, headroom: f64, candidates: &[DType]) -> Option<DType
     candidates.iter().copied().find(|candidate| candidate.holds_sum(pool.dtype, taps, headroom as i64))
 }
 
-fn range(dtype: DType) -> (i64, i64) {
-    (dtype.decode_int(dtype.lowest()), dtype.decode_int(dtype.highest()))
-}
-
 /// The signed high limb and the unsigned low limb.
 fn limbs(value: Scalar<'_>) -> [Scalar<'_>; 2] {
     [value.unary(Unary::ShiftRightSigned(LIMB_BITS as u8)), value & ((1i64 << LIMB_BITS) - 1)]
@@ -186,7 +182,7 @@ impl Mean {
     /// Rounds half up. Of the two nearest reciprocals, one is always near enough for any `u16`: the upper as it is, or
     /// the lower once 1 is added to the dividend.
     fn by_high_half<'f>(&self, sum: Scalar<'f>, divisor: i64) -> Scalar<'f> {
-        let (shift, least) = (divisor.ilog2(), range(self.dtype).0);
+        let (shift, least) = (divisor.ilog2(), self.dtype.range().0);
         let (lower, rest) = ((1 << (16 + shift)) / divisor, (1 << (16 + shift)) % divisor);
         let (reciprocal, bias) = if rest <= 1 << shift { (lower, 1) } else { (lower + 1, 0) };
         let raised = (sum + (divisor / 2 + bias - least * divisor)).binary(Binary::MulHigh, reciprocal) >> shift;
@@ -195,7 +191,7 @@ impl Mean {
 
     /// `((sum + bias) * fraction) >> shift`, if some such numbers round every sum half up. Often that is one step.
     fn by_fraction<'f>(&self, sum: Scalar<'f>, divisor: i64) -> Option<Scalar<'f>> {
-        let ((least, greatest), half) = (range(self.dtype), divisor / 2);
+        let ((least, greatest), half) = (self.dtype.range(), divisor / 2);
         let sums = |mean: i64| [mean * divisor - half, (mean + 1) * divisor - half - 1];
         // The result never falls as the sum rises, so it is enough to try the ends of each mean's range of sums.
         let is_right = |&(shift, fraction, bias): &(u8, i64, i64)| {
@@ -227,7 +223,7 @@ impl Mean {
     fn by_reciprocal<'f>(&self, sum: Scalar<'f>) -> Scalar<'f> {
         let mut quotient = sum * (sum.like(1.0) / self.divisor(sum.builder, sum.dtype));
         if self.saturates {
-            let (least, greatest) = range(self.dtype);
+            let (least, greatest) = self.dtype.range();
             quotient = quotient.clamp(least, greatest);
         }
         if self.count.constant().is_some_and(|divisor| divisor % 2.0 != 0.0) {
@@ -268,7 +264,7 @@ impl Mean {
             quotient = half_to_even(quotient, rest, divisor);
         }
 
-        let (mean, (least, greatest)) = (negate_where(is_negative, quotient), range(self.dtype));
+        let (mean, (least, greatest)) = (negate_where(is_negative, quotient), self.dtype.range());
         match (self.saturates, low) {
             (false, _) => mean,
             (true, None) => mean.clamp(least, greatest),

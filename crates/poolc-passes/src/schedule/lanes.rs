@@ -17,6 +17,8 @@ pub struct Vector<'a> {
     pub bytes: i64,
     /// Whether there is a gap beside each cell of its tensor.
     pub is_sparse: bool,
+    /// Whether its cells are then widened by moving their bits.
+    pub is_packable: bool,
 }
 
 pub type Offsets = SmallVec<[i64; 64]>;
@@ -84,6 +86,13 @@ impl Vector<'_> {
                 false => [LOAD, SHUFFLE].map(|each| each * self.width as f64),
             };
         }
+        let stride = offsets.get(1).map_or(1, |second| second.wrapping_sub(offsets[0]).saturating_abs());
+        let is_even =
+            offsets.windows(2).take(self.width as usize - 1).all(|pair| pair[1].wrapping_sub(pair[0]) == stride);
+        if self.is_packable && is_even && stride * self.width * self.bytes == self.machine.vector_bytes as i64 {
+            let sharers = adjacent as f64 / ((adjacent - 1) / stride + 1) as f64;
+            return [(LOAD + SPLIT_LOAD / 2.0) / sharers, 0.0];
+        }
         let count = |lanes: &[i64]| {
             let chunks = lanes.iter().coalesce(|start, at| match at.abs_diff(*start) < group as u64 {
                 true => Ok(start),
@@ -92,7 +101,6 @@ impl Vector<'_> {
             chunks.count()
         };
         let chunks = offsets.chunks(group as usize).map(count).max().unwrap_or(1) as f64;
-        let stride = offsets.get(1).map_or(1, |second| second.wrapping_sub(offsets[0]).saturating_abs());
         let is_regular = offsets.windows(2).take(group as usize).all(|pair| pair[1].wrapping_sub(pair[0]) == stride);
         let rotates = is_regular && is_rotated(stride, group, self.bytes as usize);
         let sharers = match rotates || (is_regular && (stride >= group || (stride as u64).is_power_of_two())) {

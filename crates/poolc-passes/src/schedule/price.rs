@@ -6,8 +6,9 @@ use super::memory::{Site, overlap};
 use super::rates::*;
 use super::row::Lanes;
 use super::work::{stalled, work};
+use crate::legalise::is_packable;
 use crate::scope::Scope;
-use crate::vectorise::{MOST_CELLS, lane_count, widest, with_counts};
+use crate::vectorise::{MOST_CELLS, lane_count, narrows, widest, with_counts};
 use poolc_ir::{Expr, Formula, Machine, Term, View, Window};
 use smallvec::SmallVec;
 use std::ops::Range;
@@ -23,6 +24,9 @@ pub struct Model<'a> {
     pub width: i64,
     /// Of an element of the source, of the reducer's tuple and of the target.
     pub bytes: [i64; 3],
+    /// Whether a strided source may be widened without shuffles, and whether results are best narrowed in pairs.
+    pub is_packable: bool,
+    narrows: bool,
     /// The taps of all terms, over those of the first.
     terms: f64,
     /// Cycles for each tap's map, each combination and each result's finishes.
@@ -73,6 +77,8 @@ impl<'a> Model<'a> {
             axes: (0..window.region.rank()).map(|axis| Axis::new(window, scope, axis)).collect(),
             width: width as i64,
             bytes: dtypes.map(|dtype| dtype.map_or(1, |dtype| dtype.bytes() as i64)),
+            is_packable: source.is_some_and(is_packable),
+            narrows: narrows(window, machine),
             terms: window.terms.first().map_or(0.0, |first| all_taps / (taps(first) * share(first)).max(1.0)),
             map: window.terms.first().map_or(0.0, |term| work(&term.map)),
             combine: work(&window.reducer.combine(&window.dtypes(), true)),
@@ -88,7 +94,7 @@ impl<'a> Model<'a> {
     }
 
     pub fn vector(&self, bytes: i64) -> Vector<'_> {
-        Vector { machine: self.machine, width: self.width, bytes, is_sparse: false }
+        Vector { machine: self.machine, width: self.width, bytes, is_sparse: false, is_packable: false }
     }
 
     pub fn cells(&self, axes: Range<usize>) -> i64 {
@@ -107,7 +113,9 @@ impl<'a> Model<'a> {
         let [map, finish] = [self.map, self.finish].map(|work| stalled(work, row.stored * block.rows));
         let joining = (self.twins - 1.0) * JOINING;
         let taps = (block.loads * ((lanes.shuffle + joining) * block.regathers + map) + reducing) * self.terms;
-        let results = row.stored * block.rows * (finish + joining + (self.terms - 1.0).max(0.0) * self.combine);
+        let lone = if self.narrows { row.stored % 2.0 * LONE_NARROWING } else { 0.0 };
+        let results =
+            block.rows * (row.stored * (finish + joining + (self.terms - 1.0).max(0.0) * self.combine) + lone);
         let loading = block.loads * block.regathers * lanes.load * self.terms * self.twins;
         // Carries without a register go to memory and back at every turn.
         let respilt = if block.tap_loops > 0.0 { block.loads * spilt } else { 0.0 };

@@ -14,6 +14,8 @@ pub const ARITHMETIC: f64 = 0.49;
 /// A conversion, and a division or a square root.
 pub const CONVERSION: f64 = 0.7;
 pub const DIVISION: f64 = 3.0;
+/// For a vector that is narrowed alone, and not with its neighbour.
+pub const LONE_NARROWING: f64 = 1.5;
 /// A long formula that has too few others to take turns with, as a multiple of one that has enough.
 pub const UNWOVEN: f64 = 1.4;
 pub const SHUFFLE: f64 = 0.53;

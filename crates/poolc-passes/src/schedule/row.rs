@@ -93,7 +93,11 @@ impl Model<'_> {
         let are_apart = source.windows(2).any(|pair| pair[1].abs_diff(pair[0]) > 1);
         let across = if are_apart { self.across(&range, group) } else { Across::new() };
         let adjacent = if across.is_empty() { adjacent } else { adjacent.max(group) };
-        let vector = Vector { is_sparse: self.site.is_sparse(self.window), ..self.vector(self.bytes[0]) };
+        let vector = Vector {
+            is_sparse: self.site.is_sparse(self.window),
+            is_packable: self.is_packable,
+            ..self.vector(self.bytes[0])
+        };
         let load = vector.load(&source, source_strides.map(|axis| axis.1.source_stride), adjacent);
         let tensors = self.window.terms.first().map_or(0, |term| term.sources.len()) as f64;
         let outputs = self.window.outputs.len() as f64;

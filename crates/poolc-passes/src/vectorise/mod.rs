@@ -12,6 +12,7 @@ mod drift;
 mod formula;
 mod interleave;
 mod lanes;
+mod narrow;
 mod reduce;
 mod reorder;
 mod results;
@@ -32,6 +33,7 @@ use smallvec::SmallVec;
 pub use drift::can_drift;
 pub use formula::with_counts;
 pub use interleave::{Interleaving, interleaved_axis};
+pub use narrow::narrows;
 pub use shifts::{MOST_SOURCE_VECTORS, pieces, pitch, reorders, shifted_axis};
 pub use taps::{LOOP_LOADS, axis_of_streams, distinct_taps, overlaps, streams};
 
@@ -53,10 +55,12 @@ pub fn run(func: &mut Func, scheduler: &mut Scheduler) -> Result<(), Error> {
         Op::Window(window) => {
             let mut expand = |func: &mut Func, window: &Window, machine: Machine| {
                 let (most, interleaving) = (lane_count(window, &machine), Interleaving::of(window, scope, &machine));
-                let lanes = &match &interleaving {
+                let mut lanes = match &interleaving {
                     Some(interleaving) => Lanes::deal(window, scope, &machine, most..=most, Some(interleaving.axis)),
                     None => Lanes::deal(window, scope, &machine, shifts::fewest_lanes(window).min(most)..=most, None),
                 };
+                narrow::alternate(&mut lanes, func, window, &machine);
+                let lanes = &lanes;
                 let (code, scope) = (Emitter { func, ops: vec![] }, scope.clone());
                 let combiners = &[false, true].map(|has_data| window.reducer.combine(&window.dtypes(), has_data));
                 let mut block = Block { code, window, scope, lanes, combiners, machine, unroll, shortest_stream };
@@ -126,7 +130,7 @@ impl Block<'_> {
         let strand = |row: &[i64]| apart.iter().fold(0, |strand, &axis| strand * window.region.size[axis] + row[axis]);
         // A vector that is wide for the sake of its taps only repeats its cells past these lanes.
         let used = lanes.width.min(lanes.homes().len().next_power_of_two());
-        let together = if is_shifted { 1 } else { abreast(&self.machine) };
+        let together = if is_shifted && !narrows(window, &self.machine) { 1 } else { abreast(&self.machine) };
         let cells = (0..lanes.vectors.len()).cartesian_product(lanes.rows.iter().enumerate());
         for (vector, (row, shift)) in cells.sorted_by_key(|(vector, row)| (strand(row.1), vector / together, row.0)) {
             let tuple = self.or_empty(&reduced[row * lanes.vectors.len() + vector]);

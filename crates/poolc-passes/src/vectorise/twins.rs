@@ -11,9 +11,6 @@ use crate::emit::{Emitter, access};
 use itertools::Itertools;
 use poolc_ir::{Access, Expr, Func, Machine, Op, Type, Value, Window};
 
-/// Smaller units cannot move from one group to another.
-const LEAST_UNIT_BYTES: usize = 4;
-
 /// The machine for one twin, if this one has vectors of two groups.
 pub fn half_of(machine: &Machine) -> Option<Machine> {
     (machine.vector_bytes == 2 * Type::GROUP_BYTES).then_some(Machine { vector_bytes: Type::GROUP_BYTES, ..*machine })
@@ -129,7 +126,7 @@ fn zip_exprs(code: &mut Emitter, half: Type, low: Expr, high: &Expr) -> Expr {
             let mut shuffle = |value: Value, from: &dyn Fn(usize) -> Option<usize>| {
                 code.emit(ty, Expr::Shuffle(value, value, (0..ty.lanes).map(|lane| Some(from(lane)? as u8)).collect()))
             };
-            let unit = lanes.max(LEAST_UNIT_BYTES / ty.dtype.bytes()).min(ty.lanes / 2);
+            let unit = lanes.max(Type::LEAST_UNIT_BYTES / ty.dtype.bytes()).min(ty.lanes / 2);
             let (start, within) = (part * lanes / unit * unit, part * lanes % unit);
             let mut joined =
                 shuffle(whole, &|lane| (lane < 2 * unit).then(|| lane / unit * ty.lanes / 2 + start + lane % unit));
