@@ -19,6 +19,8 @@ const LONG_TAP_LOOP: i64 = 16;
 /// prefetched less far ahead, down to this.
 const IN_FLIGHT_SHARE: i64 = 8;
 const LEAST_AHEAD_BYTES: i64 = 256;
+/// A band cannot be prefetched less than its own length ahead, so bands get a larger part.
+const BANDS_SHARE: i64 = 2;
 
 /// Of the lines that hold `len` cells from `base` on.
 pub fn cells(func: &Func, buffer: BufferId, base: Affine, len: i64) -> Op {
@@ -30,8 +32,8 @@ pub fn cells(func: &Func, buffer: BufferId, base: Affine, len: i64) -> Op {
 /// `taps_ahead` in a long loop over taps that skips from row to row.
 pub fn insert(func: &mut Func, machine: &Machine, ahead: i64, taps_ahead: i64) {
     let mut body = std::mem::take(&mut func.body);
-    let in_flight = machine.l1_bytes as i64 / IN_FLIGHT_SHARE;
-    Prefetcher { func, ahead, taps_ahead, in_flight, loops: vec![] }.block(&mut Scope::default(), &mut body);
+    let l1_bytes = machine.l1_bytes as i64;
+    Prefetcher { func, ahead, taps_ahead, l1_bytes, loops: vec![] }.block(&mut Scope::default(), &mut body);
     func.body = body;
 }
 
@@ -43,8 +45,7 @@ struct Prefetcher<'a> {
     func: &'a Func,
     ahead: i64,
     taps_ahead: i64,
-    /// The bytes that a block's rows may have asked for, and not yet used.
-    in_flight: i64,
+    l1_bytes: i64,
     /// Around the block, outermost first.
     loops: Vec<Around>,
 }
@@ -92,11 +93,14 @@ impl Prefetcher<'_> {
         if self.ahead == 0 && tap_loop.is_none_or(|nest| nest.turns < LONG_TAP_LOOP) {
             return;
         }
-        let mut rows = self.rows(ops);
-        let of_bands = if tap_loop.is_some() { vec![] } else { bands::take(self.func, scope, &self.loops, &mut rows) };
+        let rows = self.rows(ops);
+        let mut leading = rows.iter().filter(|row| !self.trails(scope, row, &rows)).cloned().collect_vec();
+        let of_bands = match tap_loop {
+            Some(_) => vec![],
+            None => bands::take(self.func, scope, &self.loops, self.l1_bytes / BANDS_SHARE, &mut leading),
+        };
         let is_busy = self.is_busy(ops, &rows);
-        let leading = rows.iter().filter(|row| !self.trails(scope, row, &rows)).collect_vec();
-        let room = (self.in_flight / leading.len().max(1) as i64).max(LEAST_AHEAD_BYTES);
+        let room = (self.l1_bytes / IN_FLIGHT_SHARE / leading.len().max(1) as i64).max(LEAST_AHEAD_BYTES);
         let ahead = if self.ahead > 0 { self.ahead.min(room) } else { self.taps_ahead };
         let prefetch = |row: &Row| {
             let (later, skips) = self.later(scope, row, &rows, ahead);
@@ -104,7 +108,7 @@ impl Prefetcher<'_> {
             let len = later.end.wrapping_sub(later.start);
             wanted.then(|| cells(self.func, row.buffer, row.base.clone() + later.start, len))
         };
-        let prefetches: Vec<_> = leading.into_iter().filter_map(prefetch).chain(of_bands).collect();
+        let prefetches: Vec<_> = leading.iter().filter_map(prefetch).chain(of_bands).collect();
         ops.splice(..0, prefetches);
     }
 
