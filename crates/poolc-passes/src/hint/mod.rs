@@ -1,8 +1,10 @@
 //! Hints for tensors that are beyond the caches. They change no result.
 //!
-//! A plain store first fetches its cache line, which a *streamed* one does not. Other lines are prefetched.
+//! A plain store first fetches its cache line, which a *streamed* one does not. Other lines are prefetched, or
+//! read in several streams at once.
 
 mod bands;
+mod braid;
 pub mod prefetch;
 
 use crate::{Error, Scheduler};
@@ -19,6 +21,11 @@ pub fn run(func: &mut Func, scheduler: &mut Scheduler) -> Result<(), Error> {
     let (ahead, taps_ahead) = (scheduler.prefetch(func), scheduler.prefetch_taps(func));
     if ahead > 0 || taps_ahead > 0 {
         prefetch::insert(func, &scheduler.machine, ahead, taps_ahead);
+    }
+    if let shortest @ 1.. = scheduler.shortest_braid(func) {
+        let mut body = std::mem::take(&mut func.body);
+        braid::braid(func, &mut body, shortest);
+        func.body = body;
     }
     Ok(())
 }

@@ -75,6 +75,11 @@ pub fn prefetch_taps(site: Site) -> u16 {
     if is_near { 0 } else { PREFETCH_BYTES / 4 }
 }
 
+/// Streams of a few pages pay beyond the caches. Within them, one is as fast.
+pub fn shortest_braid(site: Site) -> u16 {
+    if site.is_distant() { 4 * Machine::PAGE_BYTES as u16 } else { 0 }
+}
+
 /// The ways of reducing an op's axes in stages that are worth a price. The first has one stage.
 fn stagings(window: &Window) -> Vec<Vec<Vec<usize>>> {
     let axes = reduced_axes(window);

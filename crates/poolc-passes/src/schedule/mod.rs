@@ -60,6 +60,9 @@ pub struct Schedule {
     /// For `vectorise`: the fewest bytes in each of the streams that a loop over taps reads at once, or 0 for one stream.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub shortest_stream: Option<u16>,
+    /// For `hint`: the fewest bytes in each of the parts of a loop that take turns, or 0 to leave loops whole.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub shortest_braid: Option<u16>,
     /// For `hint`: whether stores of whole lines go past the caches.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub stream: Option<bool>,
@@ -213,6 +216,14 @@ impl Scheduler {
             None => choose::prefetch_taps(site(&self.machine, func)),
         });
         (*self.used.prefetch_taps.insert(ahead)).into()
+    }
+
+    pub(crate) fn shortest_braid(&mut self, func: &Func) -> i64 {
+        let shortest = self.given.shortest_braid.unwrap_or_else(|| match Self::draw(&mut self.chance) {
+            Some(rng) => random::bytes(rng),
+            None => choose::shortest_braid(site(&self.machine, func)),
+        });
+        (*self.used.shortest_braid.insert(shortest)).into()
     }
 
     pub(crate) fn is_streamed(&mut self, func: &Func) -> bool {
