@@ -1,4 +1,4 @@
-//! Memory serves several streams faster than one, and prefetches only slow a loop that does little but read. So such a
+//! Memory serves several streams faster than one, and prefetches only slow a loop that does little but move data. So such a
 //! loop is cut into parts that take turns.
 //!
 //! ```text
@@ -11,7 +11,7 @@ use poolc_ir::{Access, Affine, Atom, BufferId, Expr, Func, Loop, Machine, Op, Ro
 const PARTS: i64 = 4;
 /// Parts that cannot be equal overlap, and repeat a few turns. With so many in all, that costs little.
 const MANY_TURNS: i64 = 32;
-/// With more ops than this for each line that it reads, a loop gains more from prefetches.
+/// With more ops than this for each line that it meets, a loop gains more from prefetches.
 const LIGHT_OPS: i64 = 24;
 
 /// How a loop goes through one buffer, in cells.
@@ -22,7 +22,7 @@ struct Stream {
     reach: u64,
 }
 
-/// Braids the loops whose parts would each read at least `shortest` bytes.
+/// Braids the loops whose parts would each go through at least `shortest` bytes.
 pub fn braid(func: &mut Func, ops: &mut [Op], shortest: i64) {
     for op in ops {
         if let Op::Loop(nest) = op
@@ -51,7 +51,8 @@ fn braided(func: &mut Func, nest: &Loop, shortest: i64) -> Option<Loop> {
     Some(Loop { var: turn, start: 0.into(), end: length.into(), is_task: false, carries: vec![], body })
 }
 
-/// What each turn reads anew, if the loop runs lightly through one input and its turns may come in any order.
+/// The bytes of arguments that each turn meets anew, if the loop runs lightly through them and its turns may come in any
+/// order.
 fn turn_bytes(func: &Func, nest: &Loop) -> Option<i64> {
     let (mut loads, mut stores) = (vec![], vec![]);
     for op in &nest.body {
@@ -62,16 +63,25 @@ fn turn_bytes(func: &Func, nest: &Loop) -> Option<i64> {
             _ => return None,
         }
     }
-    let read = stream(func, nest.var, &loads).filter(|read| func.buffer(read.buffer).role == Role::In)?;
-    let targets = stores.into_iter().into_group_map_by(|store| store.0.buffer);
-    let are_apart =
-        |stores: &Vec<_>| stream(func, nest.var, stores).is_some_and(|to| to.reach < to.step.unsigned_abs());
-    let bytes = read.step.saturating_mul(func.buffer(read.buffer).dtype.bytes() as i64);
+    let streams = |accesses: Vec<(&Access, Value)>| {
+        let by_buffer = accesses.into_iter().into_group_map_by(|access| access.0.buffer);
+        by_buffer.values().map(|accesses| stream(func, nest.var, accesses)).collect::<Option<Vec<_>>>()
+    };
+    let (reads, writes) = (streams(loads)?, streams(stores)?);
+    let is_own = |to: &Stream| to.reach < to.step.unsigned_abs() && reads.iter().all(|from| from.buffer != to.buffer);
+    let moving = reads.iter().chain(&writes).filter(|stream| stream.step != 0).collect_vec();
+    let fetched = |stream: &&Stream| {
+        let buffer = func.buffer(stream.buffer);
+        let is_fetched = buffer.role != Role::Scratch && !buffer.is_streamed;
+        is_fetched.then(|| stream.step.saturating_mul(buffer.dtype.bytes() as i64))
+    };
+    let bytes = moving.iter().filter_map(fetched).max()?;
     let work = nest.body.iter().filter(|op| op.is_work() && !matches!(op, Op::Prefetch(_))).count() as i64;
     let is_light = work * Machine::LINE_BYTES as i64 <= bytes.saturating_mul(LIGHT_OPS);
-    let is_in_order = read.reach / 2 < read.step.unsigned_abs();
-    (!nest.is_task && nest.carries.is_empty() && is_light && is_in_order && targets.values().all(are_apart))
-        .then_some(bytes)
+    let is_in_order = moving
+        .iter()
+        .all(|stream| (stream.reach / 2..=(stream.reach + 1).saturating_mul(2)).contains(&stream.step.unsigned_abs()));
+    (!nest.is_task && nest.carries.is_empty() && is_light && is_in_order && writes.iter().all(is_own)).then_some(bytes)
 }
 
 /// `None` unless these accesses, each with its vector, move evenly through one buffer together.

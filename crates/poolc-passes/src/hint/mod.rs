@@ -1,7 +1,7 @@
 //! Hints for tensors that are beyond the caches. They change no result.
 //!
 //! A plain store first fetches its cache line, which a *streamed* one does not. Other lines are prefetched, or
-//! read in several streams at once.
+//! met in several streams at once.
 
 mod bands;
 mod braid;
