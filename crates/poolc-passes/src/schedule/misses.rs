@@ -40,6 +40,20 @@ impl Model<'_> {
         if is_cut { 1.0 + beside / piece as f64 } else { 1.0 }
     }
 
+    /// Whether a block takes short pieces from many rows of one page in turn, in a way that no prefetch puts in order. Its
+    /// windows are then interleaved one after the other, or its lanes run across small planes.
+    pub fn goes_to_and_fro(&self, lanes: &Lanes) -> bool {
+        let pitch = |axis: &Axis| axis.source_stride.saturating_abs().saturating_mul(self.bytes[0]);
+        let is_near = |axis: &Axis| (Machine::LINE_BYTES as i64 + 1..PAGE_BYTES).contains(&pitch(axis));
+        match (lanes.shifted.filter(|_| lanes.ways.is_some()), &self.axes[lanes.axes.clone()]) {
+            (Some(n), _) => {
+                self.axes[n].size > 1 && self.axes[..n].iter().any(|axis| axis.taps > FEW_ROWS && is_near(axis))
+            }
+            (None, [planes]) => is_near(planes) && self.axes[lanes.axes.end..].iter().any(|axis| axis.taps > 1),
+            _ => false,
+        }
+    }
+
     /// Whether a block that reduces two axes outside its lanes dwells on each row, before it turns to the next.
     fn takes_turns(&self, lanes: &Lanes, cuts: &[Cut]) -> bool {
         let mut tapped = self.axes.iter().positions(|axis| axis.taps > 1);

@@ -130,6 +130,7 @@ impl<'a> Model<'a> {
         let written_out = (block.written_loads / block.loads).min(1.0);
         let code = copies * ((taps + loading) * written_out + results + storing) / ARITHMETIC / LONG_CODE;
         let waste = if block.tap_loops > 0.0 || misses.rows > STRIP_ROWS { self.waste(lanes, cuts) } else { 1.0 };
+        let waste = if self.site.is_distant() && self.goes_to_and_fro(lanes) { waste.max(TO_AND_FRO) } else { waste };
         let streams = if misses.rows > MOST_ROWS { 1.0 } else { self.streams(lanes, cuts) * block.streams };
         overlap(compute, (self.moved * waste + misses.fetched) * self.site.rate(streams)) * (1.0 + code * code.sqrt())
     }

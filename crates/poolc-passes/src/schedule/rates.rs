@@ -93,6 +93,9 @@ pub const MOST_ROWS: f64 = 32.0;
 /// Nor are rows that take turns, if each turn reads or passes over more bytes than this, and not in order.
 pub const LONGEST_TURN: f64 = 448.0;
 pub const WIDEST_TURN: f64 = 1120.0;
+/// Going to and fro between more rows of one page than this takes so many times as long, beyond the caches.
+pub const FEW_ROWS: i64 = 4;
+pub const TO_AND_FRO: f64 = 2.0;
 /// A block that takes a piece of each of more rows than this fetches as a loop over them would.
 pub const STRIP_ROWS: f64 = 64.0;
 /// What a streamed store saves.
