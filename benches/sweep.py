@@ -24,6 +24,7 @@ from workload import Case
 
 NEAR_FLOOR = 5
 TIE = 0.9
+CLOSE = 1.4  # noise can put a ratio on the wrong side of a bound that is within this factor
 HEADING = f"{'case (microseconds)':<44}{'floor':>9}{'poolc':>11}{'/floor':>8}{'ns/element':>12}"
 
 
@@ -41,6 +42,18 @@ def measure(case: Case, args: argparse.Namespace) -> Row:
     for _, (name, call) in itertools.product(range(args.rounds), calls.items()):
         us[name] = min(us[name], 1e6 * timing.median_seconds(call, args.millis / 1e3))
     return row | {"us": us, "notes": {}}
+
+
+def settled(run: Callable[..., Row], case: Case, args: argparse.Namespace) -> Row:
+    """A case near its bound, on either side, is timed afresh in more rounds. The second result stands."""
+    row = run(case, args=args)
+    if "poolc" not in row["us"]:
+        return row
+    margin = speed_up(row) / TIE if args.mode == "peers" else NEAR_FLOOR / over_floor(row)
+    if not 1 / CLOSE < margin < CLOSE:
+        return row
+    longer = argparse.Namespace(**vars(args) | {"rounds": 5 * args.rounds})
+    return run(case, args=longer) | {"first_us": row["us"]}
 
 
 def line(row: Row) -> str:
@@ -112,7 +125,7 @@ def main() -> None:
     print(heading)
     rows = []
     for case in cases:
-        rows.append(run(case, args=args) | {"drawn": case})
+        rows.append(settled(run, case, args) | {"drawn": case})
         print(show(rows[-1]), flush=True)
     if timed := [row for row in rows if "poolc" in row["us"]]:
         print_summary(timed, args)
