@@ -159,17 +159,10 @@ impl Block<'_> {
             }
             let mut results = self.range(walk, depth, 0, start..end, &mut FxHashMap::default());
             for (result, cells) in results.iter_mut().zip(lanes.vectors.iter().cycle()) {
-                let keep = || {
-                    let keep = cells.iter().map(|&cell| has_tap[lanes.coordinate(cell, axis) as usize]);
-                    keep.pad_using(lanes.width, |_| true)
-                };
-                if let Some(Reduced { tuple, has_data }) = result.as_mut().filter(|_| !keep().all(|kept| kept)) {
-                    let empty = self.or_empty(&None);
-                    tuple
-                        .iter_mut()
-                        .zip(empty)
-                        .for_each(|(value, empty)| *value = self.code.blend(keep(), *value, empty));
-                    *has_data = false;
+                let keep = cells.iter().map(|&cell| has_tap[lanes.coordinate(cell, axis) as usize]);
+                let keep = keep.pad_using(lanes.width, |_| true);
+                if keep.clone().any(|kept| !kept) {
+                    self.mask(result, |block, [value, empty]| block.code.blend(keep.clone(), value, empty));
                 }
             }
             total = self.combine(&total, &results);
@@ -188,13 +181,10 @@ impl Block<'_> {
             (walk.at[axis], walk.runs[axis]) = (base, Some(runs));
             let mut results = self.reduce_from(walk, depth);
             for (result, cells) in results.iter_mut().zip(lanes.vectors.iter().cycle()) {
-                let (Some(end), Some(Reduced { tuple, has_data })) = (doubt, result) else { continue };
+                let Some(end) = doubt else { break };
                 let cells = cells.iter().map(|&cell| lanes.coordinate(cell, axis)).pad_using(lanes.width, |_| 0);
                 let cells = cells.collect_vec();
-                for (value, empty) in tuple.iter_mut().zip(self.or_empty(&None)) {
-                    *value = self.if_held(&drift, end, &cells, [*value, empty]);
-                }
-                *has_data = false;
+                self.mask(result, |block, choices| block.if_held(&drift, end, &cells, choices));
             }
             total = self.combine(&total, &results);
         }

@@ -3,7 +3,7 @@
 use super::formula::Cells;
 use super::{Block, Tuple};
 use itertools::Itertools;
-use poolc_ir::{Affine, Carry, Interval, Loop, Op, Reducer, Type};
+use poolc_ir::{Affine, Carry, Interval, Loop, Op, Reducer, Type, Value};
 use smallvec::SmallVec;
 use std::ops::Range;
 
@@ -88,6 +88,15 @@ impl Block<'_> {
             (a, b) => a.clone().or_else(|| b.clone()),
         };
         earlier.iter().zip(later).map(combine).collect()
+    }
+
+    /// Empties some lanes of a result. `choose` takes each from a component or from its empty value.
+    pub(super) fn mask(&mut self, result: &mut Option<Reduced>, choose: impl Fn(&mut Self, [Value; 2]) -> Value) {
+        let Some(Reduced { tuple, has_data }) = result else { return };
+        for (value, empty) in tuple.iter_mut().zip(self.or_empty(&None)) {
+            *value = choose(self, [*value, empty]);
+        }
+        *has_data = false;
     }
 
     pub(super) fn or_empty(&mut self, reduced: &Option<Reduced>) -> Tuple {
