@@ -96,7 +96,7 @@ impl<'a> Interpreter<'a> {
                         Expr::Const(bits) => Ok(bits[n]),
                         Expr::Part(whole, part) => {
                             let from = self.func.type_of(*whole).dtype;
-                            ty.dtype.recut(from, part * ty.lanes + n, |n| lane(*whole, n))
+                            recut(ty.dtype, from, part * ty.lanes + n, |n| lane(*whole, n))
                         }
                         Expr::Shuffle(a, b, picks) => match picks[n].map(usize::from) {
                             Some(pick) => lane(if pick < ty.lanes { *a } else { *b }, pick % ty.lanes),
@@ -119,6 +119,15 @@ impl<'a> Interpreter<'a> {
         let base = self.index(&access.base);
         access.offsets(self.func.type_of(value)).map(move |offset| offset.map(|offset| base.wrapping_add(offset)))
     }
+}
+
+/// The `n`th element of type `to` in the little-endian bytes of a vector, whose `lane`s have the type `from`.
+fn recut(to: DType, from: DType, n: usize, lane: impl Fn(usize) -> Lane) -> Lane {
+    let (first, size) = (n * to.bytes(), from.bytes());
+    (first..first + to.bytes()).step_by(size).try_fold(0, |bits, at| {
+        let piece = lane(at / size)? >> (8 * (at % size)) & to.ones();
+        Ok(bits | piece << (8 * (at - first)))
+    })
 }
 
 /// Whether these are the bits of an `f32` NaN with more payload than a `bf16` holds.

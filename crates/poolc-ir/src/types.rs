@@ -86,15 +86,6 @@ impl DType {
         (self.decode_int(self.lowest()), self.decode_int(self.highest()))
     }
 
-    /// The `n`th element of this type in the little-endian bytes of a vector, whose `lane`s have the type `from`.
-    pub fn recut<E>(self, from: Self, n: usize, lane: impl Fn(usize) -> Result<u64, E>) -> Result<u64, E> {
-        let (first, size) = (n * self.bytes(), from.bytes());
-        let mut bytes = (first..first + self.bytes()).step_by(size);
-        bytes.try_fold(0, |bits, at| {
-            Ok(bits | (lane(at / size)? >> (8 * (at % size)) & self.ones()) << (8 * (at - first)))
-        })
-    }
-
     /// Whether this integer type holds any sum of so many `terms` of another, plus `headroom`.
     pub fn holds_sum(self, of: Self, terms: i64, headroom: i64) -> bool {
         let ((floor, ceiling), (least, greatest)) = (self.range(), of.range());

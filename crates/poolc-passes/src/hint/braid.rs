@@ -1,5 +1,5 @@
-//! Memory serves several streams faster than one, and prefetches only slow a loop that does little but move data. So such a
-//! loop is cut into parts that take turns.
+//! Memory serves several streams faster than one, and prefetches only slow a loop that does little but move data. So
+//! such a loop is cut into parts that take turns.
 //!
 //! ```text
 //! for i in 0..100 { f(i) }        for j in 0..25 { for part in 0..4 { f(25 * part + j) } }
@@ -20,6 +20,13 @@ struct Stream {
     step: i64,
     /// From the first cell of a turn to its last.
     reach: u64,
+}
+
+impl Stream {
+    /// Whether each turn starts about where the one before ended.
+    fn is_in_order(&self) -> bool {
+        self.reach / 2 <= self.step.unsigned_abs() && self.step.unsigned_abs().saturating_sub(1) / 2 <= self.reach
+    }
 }
 
 /// Braids the loops whose parts would each go through at least `shortest` bytes.
@@ -51,8 +58,8 @@ fn braided(func: &mut Func, nest: &Loop, shortest: i64) -> Option<Loop> {
     Some(Loop { var: turn, start: 0.into(), end: length.into(), is_task: false, carries: vec![], body })
 }
 
-/// The bytes of arguments that each turn meets anew, if the loop runs lightly through them and its turns may come in any
-/// order.
+/// The bytes of arguments that each turn meets anew, if the loop runs lightly through them and its turns may come in
+/// any order.
 fn turn_bytes(func: &Func, nest: &Loop) -> Option<i64> {
     let (mut loads, mut stores) = (vec![], vec![]);
     for op in &nest.body {
@@ -78,9 +85,7 @@ fn turn_bytes(func: &Func, nest: &Loop) -> Option<i64> {
     let bytes = moving.iter().filter_map(fetched).max()?;
     let work = nest.body.iter().filter(|op| op.is_work() && !matches!(op, Op::Prefetch(_))).count() as i64;
     let is_light = work * Machine::LINE_BYTES as i64 <= bytes.saturating_mul(LIGHT_OPS);
-    let is_in_order = moving
-        .iter()
-        .all(|stream| (stream.reach / 2..=(stream.reach + 1).saturating_mul(2)).contains(&stream.step.unsigned_abs()));
+    let is_in_order = moving.iter().all(|stream| stream.is_in_order());
     (!nest.is_task && nest.carries.is_empty() && is_light && is_in_order && writes.iter().all(is_own)).then_some(bytes)
 }
 

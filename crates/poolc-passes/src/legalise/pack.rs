@@ -40,7 +40,7 @@ pub fn join_stores(func: &mut Func, machine: &Machine, ops: &mut Vec<Op>) {
     let mut work = 0;
     for op in std::mem::take(ops) {
         work += usize::from(op.is_work());
-        // Long chains gain more from being woven, for which each needs its own store.
+        // Long chains gain more from being woven, for which each needs its own store. Cells that alternate must join.
         let is_long = work >= *LONG_CHAIN.start() && packer.held.last().is_some_and(|store| store.0.starts.len() <= 2);
         if is_long || !packer.may_wait_for(&op) {
             packer.store_all();
@@ -110,7 +110,7 @@ impl Packer<'_> {
         self.code.ops.push(Op::Store(access, value));
     }
 
-    /// One store for the first `count`. Each group sorts its own cells, and the runs that this makes then change places.
+    /// One store for the first `count`. Each group sorts its own cells, and then their runs change places.
     fn joined(&mut self, count: usize) -> Option<(Access, Value)> {
         let (stores, code) = (&self.held[..count], &mut self.code);
         let (first, narrow) = (&stores[0].0, code.func.type_of(stores[0].1));

@@ -89,7 +89,7 @@ impl Vector<'_> {
         let stride = offsets.get(1).map_or(1, |second| second.wrapping_sub(offsets[0]).saturating_abs());
         let is_even =
             offsets.windows(2).take(self.width as usize - 1).all(|pair| pair[1].wrapping_sub(pair[0]) == stride);
-        if self.is_packable && is_even && stride * self.width * self.bytes == self.machine.vector_bytes as i64 {
+        if self.is_packable && is_even && stride == self.machine.vector_bytes as i64 / (self.width * self.bytes) {
             let sharers = adjacent as f64 / ((adjacent - 1) / stride + 1) as f64;
             return [(LOAD + SPLIT_LOAD / 2.0) / sharers, 0.0];
         }

@@ -40,8 +40,8 @@ impl Model<'_> {
         if is_cut { 1.0 + beside / piece as f64 } else { 1.0 }
     }
 
-    /// Whether a block takes short pieces from many rows of one page in turn, in a way that no prefetch puts in order. Its
-    /// windows are then interleaved one after the other, or its lanes run across small planes.
+    /// Whether a block takes short pieces from many rows of one page in turn, in a way that no prefetch puts in order.
+    /// Its windows are then interleaved one after the other, or its lanes run across small planes.
     pub fn goes_to_and_fro(&self, lanes: &Lanes) -> bool {
         let pitch = |axis: &Axis| axis.source_stride.saturating_abs().saturating_mul(self.bytes[0]);
         let is_near = |axis: &Axis| (Machine::LINE_BYTES as i64 + 1..PAGE_BYTES).contains(&pitch(axis));

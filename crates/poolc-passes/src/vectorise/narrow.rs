@@ -15,8 +15,8 @@ pub fn narrows(window: &Window, machine: &Machine) -> bool {
         && dtype.bytes() * lane_count(window, machine) < machine.vector_bytes
 }
 
-/// If an op also widens all that it loads, two neighbouring vectors take the even and the odd cells. Both then come from
-/// one load and go to one store, and no cell leaves its lane.
+/// If an op also widens all that it loads, two neighbouring vectors take the even and the odd cells. Both then come
+/// from one load and go to one store, and no cell leaves its lane.
 pub fn alternate(lanes: &mut Lanes, func: &Func, window: &Window, machine: &Machine) {
     let is_plain = window.lanes.as_ref().is_some_and(|lanes| !lanes.is_shifted);
     if !is_plain || !narrows(window, machine) || widest(&window.outputs[0].finish) * lanes.width > machine.vector_bytes
